@@ -1,0 +1,92 @@
+"""The peer: transformers' GPT-2 in a plain PyTorch loop, in bf16, compiled, with fused AdamW.
+
+It reads the product's shards in the product's order and is scored on the same validation rows.
+It takes its job as JSON and prints its result as JSON.
+"""
+
+import json
+import math
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from gpt2zh.data.order import NO_TARGET, TrainingSamples, validation_rows
+from gpt2zh.data.shards import PackedData
+
+
+def run(job: dict[str, Any]) -> dict[str, Any]:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.manual_seed(0)
+    data = PackedData(Path(job["data"]))
+    steps, batch, micro, block = job["steps"], job["batch"], job["micro_batch"], job["block_size"]
+    config = GPT2Config(
+        vocab_size=data.tokenizer.vocab_size,
+        n_positions=block,
+        n_embd=job["n_embd"],
+        n_layer=job["n_layer"],
+        n_head=job["n_head"],
+        resid_pdrop=0.0,
+        embd_pdrop=0.0,
+        attn_pdrop=0.0,
+        bos_token_id=data.tokenizer.eos_id,
+        eos_token_id=data.tokenizer.eos_id,
+        use_cache=False,
+    )
+    model = GPT2LMHeadModel(config).to(device)
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() >= 2], "weight_decay": 0.1},
+        {"params": [p for p in model.parameters() if p.dim() < 2], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+
+    def loss_of(rows: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16):
+            logits = model(rows[:, :-1].clamp(min=0)).logits
+        targets = rows[:, 1:].flatten()
+        return F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=NO_TARGET, reduction=reduction)
+
+    # The loss is inside the compiled graph, which is the faster way to run this model.
+    training_loss = torch.compile(loss_of) if job["compile"] else loss_of
+    samples = TrainingSamples(data.train, block, seed=0)
+    warmup = max(steps // 20, 1)
+    seconds = []
+    for step in range(steps):
+        started = time.perf_counter()
+        decay = 0.55 + 0.45 * math.cos(math.pi * max(step - warmup, 0) / max(steps - warmup, 1))
+        for group in optimizer.param_groups:
+            group["lr"] = job["lr"] * min((step + 1) / warmup, decay)
+        for first in range(step * batch, (step + 1) * batch, micro):
+            rows = torch.from_numpy(samples.read(range(first, first + micro))).to(device)
+            (training_loss(rows) * (micro / batch)).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+
+    result: dict[str, Any] = {"step_seconds": seconds, "peak_bytes": peak_bytes()}
+    if job["eval_tokens"]:
+        model.eval()
+        rows = torch.from_numpy(validation_rows(data.val, block, job["eval_tokens"])).to(device)
+        with torch.no_grad():
+            nats = sum(loss_of(part, "sum").item() for part in rows.split(micro))
+        result["val_loss"] = nats / (rows[:, 1:] != NO_TARGET).sum().item()
+    return result
+
+
+def peak_bytes() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+if __name__ == "__main__":
+    print(json.dumps(run(json.loads(sys.argv[1]))))

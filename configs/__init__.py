@@ -1,0 +1,1 @@
+"""The presets. This folder is installed as gpt2zh.presets."""

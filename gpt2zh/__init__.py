@@ -1,0 +1,1 @@
+"""Pretrain Chinese GPT models, from raw text to one model file."""

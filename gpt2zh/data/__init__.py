@@ -1,0 +1,1 @@
+"""Token shards, and which sample goes where."""

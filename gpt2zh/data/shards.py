@@ -1,0 +1,94 @@
+"""Token shards: flat little-endian .bin files that together form one stream of ids."""
+
+import bisect
+import functools
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from gpt2zh.errors import UserError
+from gpt2zh.stage import read_manifest
+from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer
+
+_OPEN_SHARDS = 128
+
+
+def id_dtype(vocab_size: int) -> np.dtype[Any]:
+    return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
+
+
+class ShardWriter:
+    """Appends ids to `<split>-00000.bin`, and starts a new file every `shard_tokens`."""
+
+    def __init__(self, folder: Path, split: str, dtype: np.dtype[Any], shard_tokens: int) -> None:
+        self._folder, self._split, self._dtype, self._shard_tokens = folder, split, dtype, shard_tokens
+        self._digest = xxhash.xxh3_64()
+        self._shards: list[dict[str, Any]] = []
+
+    def write(self, ids: NDArray[Any]) -> None:
+        while len(ids):
+            if not self._shards or self._shards[-1]["tokens"] == self._shard_tokens:
+                self._shards.append({"file": f"{self._split}-{len(self._shards):05d}.bin", "tokens": 0})
+            shard = self._shards[-1]
+            part, ids = np.split(ids, [self._shard_tokens - shard["tokens"]])
+            raw = part.astype(self._dtype).tobytes()
+            with (self._folder / shard["file"]).open("ab") as file:
+                file.write(raw)
+            self._digest.update(raw)
+            shard["tokens"] += len(part)
+
+    def describe(self) -> dict[str, Any]:
+        tokens = sum(shard["tokens"] for shard in self._shards)
+        return {"tokens": tokens, "checksum": self._digest.hexdigest(), "shards": self._shards}
+
+
+class TokenStream:
+    """One split's shards, read as a single sequence. Only the pages asked for are touched."""
+
+    def __init__(self, folder: Path, shards: list[dict[str, Any]], dtype: np.dtype[Any]) -> None:
+        self._files = [folder / shard["file"] for shard in shards]
+        self._starts = [0, *itertools.accumulate(shard["tokens"] for shard in shards)]
+        for file, shard in zip(self._files, shards, strict=True):
+            expected = shard["tokens"] * dtype.itemsize
+            if not file.is_file():
+                raise UserError(f"The shard {file} is missing. Copy it again, or rerun `gpt2zh pack`.")
+            if file.stat().st_size != expected:
+                raise UserError(
+                    f"The shard {file} is truncated or damaged: it has {file.stat().st_size:,} bytes and "
+                    f"should have {expected:,}. Copy it again, or rerun `gpt2zh pack`."
+                )
+        # Each map holds a file handle, so only the recent ones stay open.
+        self._map = functools.lru_cache(_OPEN_SHARDS)(lambda shard: np.memmap(self._files[shard], dtype, "r"))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def read(self, start: int, stop: int) -> NDArray[np.int64]:
+        parts = []
+        while start < stop:
+            shard = bisect.bisect_right(self._starts, start) - 1
+            parts.append(self._map(shard)[start - self._starts[shard] : stop - self._starts[shard]])
+            start += len(parts[-1])
+        return np.concatenate(parts, dtype=np.int64)
+
+
+class PackedData:
+    """A folder made by `gpt2zh pack`, checked and ready to read."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = read_manifest(folder, "shards")
+        self.tokenizer = load_tokenizer(folder / SUBFOLDER)
+        if self.tokenizer.fingerprint != manifest["settings"]["tokenizer"]:
+            raise UserError(
+                f"The shards in {folder} were packed with another tokenizer than {folder / SUBFOLDER}. "
+                "Put the right one back, or rerun `gpt2zh pack`."
+            )
+        train, val, dtype = manifest["train"], manifest["val"], np.dtype(manifest["dtype"])
+        self.train = TokenStream(folder, train["shards"], dtype)
+        self.val = TokenStream(folder, val["shards"], dtype)
+        # Equal for equal ids, wherever the folder lies and however it is cut into shards.
+        self.fingerprint: str = train["checksum"] + val["checksum"]

@@ -1,0 +1,14 @@
+"""The one kind of error that users see without a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the cause and the fix."""
+
+
+def check_format_version(found: object, known: int, what: object) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{what} has no format version, so it is damaged. Restore it or make it again.")
+    if found > known:
+        raise UserError(
+            f"{what} has format version {found}, and this gpt2zh reads up to version {known}. Upgrade gpt2zh."
+        )

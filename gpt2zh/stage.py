@@ -1,0 +1,116 @@
+"""A stage's output folder: it appears whole or not at all, with a manifest of how it was made."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpt2zh.disk import sync
+from gpt2zh.errors import UserError, check_format_version
+
+MANIFEST = "manifest.json"
+FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1}
+_MADE_BY = {"corpus": "gpt2zh clean", "tokenizer": "gpt2zh tokenizer train", "shards": "gpt2zh pack"}
+
+
+def kind_of(folder: Path) -> str | None:
+    """Which kind of output `folder` holds, or None if it is not one of ours."""
+    try:
+        project, _, kind = json.loads((folder / MANIFEST).read_bytes())["format"].partition("/")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    return kind if project == "gpt2zh" else None
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    if not folder.exists():
+        raise UserError(f"{folder} does not exist. Give a folder made by `{_MADE_BY[kind]}`.")
+    if kind_of(folder) != kind:
+        raise UserError(
+            f"{folder} was not made by `{_MADE_BY[kind]}`, or its {MANIFEST} is damaged. "
+            "Run that command and give its --out folder."
+        )
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    check_format_version(manifest.get("version"), FORMAT_VERSIONS[kind], folder)
+    return manifest
+
+
+def describe_inputs(files: Iterable[Path]) -> list[dict[str, Any]]:
+    """Enough about each file to notice later that it has changed."""
+    return [
+        {"path": str(file.resolve()), "bytes": file.stat().st_size, "modified": file.stat().st_mtime_ns}
+        for file in files
+    ]
+
+
+@dataclass(frozen=True)
+class Stage:
+    kind: str
+    out: Path
+    inputs: list[dict[str, Any]]
+    settings: dict[str, Any]
+
+    def is_current(self) -> bool:
+        """Whether `out` already holds, intact, what these inputs and settings would make."""
+        if kind_of(self.out) != self.kind:
+            return False
+        manifest = read_manifest(self.out, self.kind)
+        made_alike = manifest["inputs"] == self.inputs and manifest["settings"] == self.settings
+        return made_alike and manifest["files"].items() <= _sizes(self.out).items()
+
+    @contextmanager
+    def writing(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Yield a scratch folder to fill, and a dict of results to add to the manifest."""
+        self._refuse_to_harm()
+        out = self.out.resolve()
+        scratch, earlier = (out.with_name(f".{out.name}.{suffix}") for suffix in ("partial", "earlier"))
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        try:
+            results: dict[str, Any] = {}
+            yield scratch, results
+            manifest = {
+                "format": f"gpt2zh/{self.kind}",
+                "version": FORMAT_VERSIONS[self.kind],
+                "settings": self.settings,
+                **results,
+                "files": _sizes(scratch),
+                "inputs": self.inputs,
+            }
+            (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+            for path in [*scratch.rglob("*"), scratch]:
+                sync(path)
+            shutil.rmtree(earlier, ignore_errors=True)
+            if out.exists():
+                out.rename(earlier)
+            scratch.rename(out)
+            sync(out.parent)
+            shutil.rmtree(earlier, ignore_errors=True)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _refuse_to_harm(self) -> None:
+        """Only an empty folder, or this stage's own earlier output, may be replaced."""
+        out = self.out.resolve()
+        if not out.exists():
+            return
+        if not out.is_dir():
+            raise UserError(f"{self.out} is a file. Give --out a new or empty folder.")
+        if os.path.ismount(out) or out == Path.cwd():
+            raise UserError(f"{self.out} cannot be replaced while it is in use. Give --out a folder inside it.")
+        ours = {MANIFEST, *read_manifest(out, self.kind)["files"]} if kind_of(out) == self.kind else set()
+        if foreign := sorted(_sizes(out).keys() - ours):
+            raise UserError(
+                f"{self.out} already holds something else ({foreign[0]}). Give --out a new or empty folder."
+            )
+        if any(Path(file["path"]).is_relative_to(out) for file in self.inputs):
+            raise UserError(f"{self.out} holds an input of this command. Give --out another folder.")
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}

@@ -1,0 +1,74 @@
+"""Messages and progress, on standard error."""
+
+import re
+import sys
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+# Everything that a terminal would obey instead of showing, except newline and tab.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LINES = 5
+
+
+def printable(text: str) -> str:
+    """Corpus and model text may hold escape sequences: spell them out."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+class Progress:
+    """A bar with the time left on a terminal, and a plain line every few seconds elsewhere."""
+
+    def __init__(self, label: str, total: int, done: int = 0, *, shown: bool = True) -> None:
+        self._label, self._total, self._shown = label, total, shown
+        self._first: tuple[float, int] | None = None
+        self._last_line = time.monotonic()
+        self._bar = None
+        if shown and sys.stderr.isatty():
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn(label, markup=False),
+                progress.BarColumn(),
+                progress.TextColumn("{task.description}", markup=False),
+                console=console.Console(stderr=True),
+                auto_refresh=False,
+                redirect_stdout=False,
+            )
+            self._task = self._bar.add_task("", total=total, completed=done)
+
+    def update(self, done: int, detail: str = "") -> None:
+        if not self._shown:
+            return
+        now = time.monotonic()
+        parts = [f"{min(done / max(self._total, 1), 1):.0%}", detail, self._time_left(done, now)]
+        status = "  ".join(part for part in parts if part)
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=printable(status), refresh=True)
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or (detail and done == self._total):
+            self._last_line = now
+            say(f"{self._label} {status}")
+
+    def _time_left(self, done: int, now: float) -> str:
+        # Measured from the first update, so that start-up and compiling do not count.
+        if self._first is None or done <= self._first[1]:
+            self._first = (now, done)
+            return ""
+        seconds_each = (now - self._first[0]) / (done - self._first[1])
+        return f"{timedelta(seconds=round(seconds_each * max(self._total - done, 0)))} left"
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._bar:
+            self._bar.stop()

@@ -1,0 +1,1 @@
+"""Text to ids and back: one interface, and a file for each kind."""
