@@ -101,14 +101,16 @@ class Stage:
         if not out.is_dir():
             raise UserError(f"{self.out} is a file. Give --out a new or empty folder.")
         if os.path.ismount(out) or out == Path.cwd():
-            raise UserError(f"{self.out} cannot be replaced while it is in use. Give --out a folder inside it.")
+            raise UserError(
+                f"{self.out} cannot be replaced while it is in use. Give --out a folder inside it."
+            )
+        if any(Path(file["path"]).is_relative_to(out) for file in self.inputs):
+            raise UserError(f"{self.out} holds an input of this command. Give --out another folder.")
         ours = {MANIFEST, *read_manifest(out, self.kind)["files"]} if kind_of(out) == self.kind else set()
         if foreign := sorted(_sizes(out).keys() - ours):
             raise UserError(
                 f"{self.out} already holds something else ({foreign[0]}). Give --out a new or empty folder."
             )
-        if any(Path(file["path"]).is_relative_to(out) for file in self.inputs):
-            raise UserError(f"{self.out} holds an input of this command. Give --out another folder.")
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -1,0 +1,72 @@
+"""From the files, folders and globs that a user names to a list of files."""
+
+import glob
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpt2zh.errors import UserError
+from gpt2zh.stage import kind_of
+from gpt2zh.terminal import say
+
+_RUN_MARKER = "run.json"
+
+
+def find_files(inputs: Sequence[str | Path], out: Path | None = None) -> list[Path]:
+    """Each file once, in a fixed order. Folders and globs do not lead into `out`."""
+    out = out.resolve() if out else None
+    files: dict[Path, Path] = {}
+    for given in inputs:
+        for file in _expand(Path(os.path.expanduser(given)), out):
+            files.setdefault(file.resolve(), file)
+    if not files:
+        raise UserError(
+            f"There are no files to read in {', '.join(map(str, inputs))}. Hidden files, --out and "
+            "gpt2zh's tokenizers, shards and runs are left out. Give text or JSON Lines files."
+        )
+    return list(files.values())
+
+
+def _expand(path: Path, out: Path | None) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        # A shell turns `cleaned/*` into a list that names the rejected samples too.
+        if not (path.name == "rejected" and kind_of(path.parent) == "corpus"):
+            yield from _walk(path, out, set())
+    elif path.exists():
+        raise UserError(f"{path} is a pipe or a device. Save its text to a file, and give that.")
+    elif matches := sorted(map(Path, glob.glob(str(path), recursive=True))):
+        fixed_parts = len(list(itertools.takewhile(lambda part: glob.escape(part) == part, path.parts)))
+        seen: set[Path] = set()
+        for match in matches:
+            steps = (Path(*match.parts[: end + 1]) for end in range(fixed_parts, len(match.parts)))
+            if all(_is_offered(step, _kind(step.parent), out) for step in steps):
+                yield from _walk(match, out, seen)
+    else:
+        raise UserError(f"{path} does not exist, and matches no file. Check its spelling.")
+
+
+def _walk(path: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif not path.is_dir():
+        say(f"Skipped {path}: it is a broken link, a pipe or a device.")
+    elif path.resolve() not in seen:  # Links can lead in a circle.
+        seen.add(path.resolve())
+        kind = _kind(path)
+        for entry in sorted(path.iterdir()):
+            if not entry.name.startswith(".") and _is_offered(entry, kind, out):
+                yield from _walk(entry, out, seen)
+
+
+def _kind(folder: Path) -> str | None:
+    return "run" if (folder / _RUN_MARKER).is_file() else kind_of(folder)
+
+
+def _is_offered(entry: Path, folder_kind: str | None, out: Path | None) -> bool:
+    """Of our own folders, only a cleaned one has text to offer."""
+    if folder_kind is not None:
+        return folder_kind == "corpus" and entry.suffix == ".jsonl"
+    return entry.resolve() != out
