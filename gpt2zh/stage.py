@@ -107,7 +107,8 @@ class Stage:
         if any(Path(file["path"]).is_relative_to(out) for file in self.inputs):
             raise UserError(f"{self.out} holds an input of this command. Give --out another folder.")
         ours = {MANIFEST, *read_manifest(out, self.kind)["files"]} if kind_of(out) == self.kind else set()
-        if foreign := sorted(_sizes(out).keys() - ours):
+        held = (path for path in out.rglob("*") if path.is_symlink() or not path.is_dir())
+        if foreign := sorted({path.relative_to(out).as_posix() for path in held} - ours):
             raise UserError(
                 f"{self.out} already holds something else ({foreign[0]}). Give --out a new or empty folder."
             )

@@ -41,7 +41,8 @@ _MARKDOWN_LINK = re.compile(rf"""!?\[([^\[\]\n]*+)\]\({_URL}[^\s()]*+(?: "[^"\n]
 _BARE_URL = re.compile(rf"（{_URL}）|\({_URL}\)|<{_URL}>|{_URL}", re.ASCII)
 
 _LINE_END = re.compile("\r\n?|[\v\f\x85\u2028\u2029]")
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]")
+# Terminal colour codes go whole: without their escape character, `[32m` would be left.
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]")
 # One ideographic space stays, as between the halves of a chapter title.
 _SPACES = re.compile(r"[^\S\n]{2,}|[^\S\n \u3000]")
 _BLANK_LINES = re.compile(r"\n{3,}")

@@ -1,0 +1,88 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from gpt2zh.errors import UserError
+from gpt2zh.stage import Stage, describe_inputs, kind_of, read_manifest
+
+
+def fill(stage, text="first"):
+    with stage.writing() as (folder, results):
+        (folder / "result.txt").write_text(text)
+        results["length"] = len(text)
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def stage(tmp_path):
+    (tmp_path / "input.txt").write_text("input")
+    return Stage("corpus", tmp_path / "out", describe_inputs([tmp_path / "input.txt"]), {"size": 1})
+
+
+def test_output_is_current_until_a_setting_an_input_or_a_file_changes(stage, tmp_path):
+    assert not stage.is_current()
+    fill(stage)
+    assert stage.is_current()
+    assert (kind_of(stage.out), read_manifest(stage.out, "corpus")["length"]) == ("corpus", 5)
+    assert not replace(stage, settings={"size": 2}).is_current()
+    (tmp_path / "input.txt").write_text("another input")
+    assert not replace(stage, inputs=describe_inputs([tmp_path / "input.txt"])).is_current()
+    (stage.out / "result.txt").write_text("cut")
+    assert not stage.is_current()
+
+
+def test_output_appears_only_when_whole_and_replaces_our_own(stage, tmp_path):
+    with stage.writing() as (folder, _):
+        (folder / "old.txt").write_text("old")
+        assert not stage.out.exists()
+    fill(stage)
+    left = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")}
+    assert left == {"input.txt", "out", "out/manifest.json", "out/result.txt"}
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failed_stage_leaves_the_earlier_output_whole(stage, tmp_path, failure):
+    fill(stage)
+    before = contents(tmp_path)
+    with pytest.raises(failure), stage.writing() as (folder, _):
+        (folder / "result.txt").write_text("half")
+        raise failure
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "holds", ["a file", "a file beside ours", "another kind", "another's manifest", "a link"]
+)
+def test_a_folder_that_holds_something_else_is_refused_and_unharmed(stage, tmp_path, holds):
+    stage.out.mkdir()
+    if holds in ("a file beside ours", "another kind"):
+        fill(replace(stage, kind="tokenizer") if holds == "another kind" else stage)
+    if holds == "a link":
+        (stage.out / "books").symlink_to(tmp_path / "elsewhere")
+    elif holds != "another kind":
+        (stage.out / ("manifest.json" if holds == "another's manifest" else "notes.txt")).write_text("{}")
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="already holds something else"):
+        fill(stage, "second")
+    assert contents(tmp_path) == before
+
+
+def test_a_file_is_not_replaced_by_a_folder(stage):
+    stage.out.write_text("mine")
+    with pytest.raises(UserError, match="is a file"):
+        fill(stage)
+    assert stage.out.read_text() == "mine"
+
+
+def test_a_newer_format_is_refused_by_name_and_not_overwritten(stage):
+    fill(stage)
+    manifest = stage.out / "manifest.json"
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
+    for use in (stage.is_current, lambda: fill(stage, "second")):
+        with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
+            use()
+    assert (stage.out / "result.txt").read_text() == "first"
