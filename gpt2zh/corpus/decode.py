@@ -23,6 +23,11 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# How one reads the other's ，and 。
+_SIGNS_OF_THE_OTHER = {
+    reader: "[{}]".format("，。".encode(writer).decode(reader))
+    for reader, writer in [("gb18030", "big5"), ("big5", "gb18030"), ("cp950", "gb18030")]
+}
 _ARCHIVES = re.compile(
     rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|Rar!\x1a|7z\xbc\xaf|(?s:.{257})ustar[\0 ]"
 )
@@ -59,7 +64,7 @@ def open_text(raw: IO[bytes], name: object, encoding: str | None) -> TextIO:
     text = _decode(head, encoding)
     if text.rstrip("\0").count("\0") > max(2, len(text) // 1000):
         raise Unreadable("it is not text (UTF-16 with no byte order mark needs `clean --encoding utf-16-le`)")
-    if _is_garbled(text):
+    if _is_garbled(text) or _is_swapped(text, encoding):
         raise wrong_encoding(name, encoding)
     return io.TextIOWrapper(stream, encoding, _MARK_UNDECODED)
 
@@ -90,3 +95,9 @@ def _is_garbled(text: str) -> bool:
     """A wrong encoding spoils much of the text, and damage only a little."""
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
     return text.count(UNDECODED) > beyond_ascii / 10
+
+
+def _is_swapped(text: str, encoding: str) -> bool:
+    """Big5 and GB18030 read each other's bytes with few errors, but turn the punctuation into oddities."""
+    oddity = _SIGNS_OF_THE_OTHER.get(encoding)
+    return oddity is not None and len(re.findall(oddity, text)) > max(2, len(re.findall("[，。]", text)))

@@ -90,6 +90,12 @@ def test_another_encoding_must_be_named(write, text, encoding, named):
         assert texts(file, encoding=named) == [text]
 
 
+@pytest.mark.parametrize(("real", "named"), [("big5", "gbk"), ("gbk", "big5")])
+def test_big5_and_gbk_are_not_taken_for_each_other(write, real, named):
+    with pytest.raises(UserError, match="is not valid"):
+        texts(write("清晨，船夫在渡口，等客人。".encode(real)), encoding=named)
+
+
 def test_a_named_encoding_does_not_spoil_files_that_show_their_own(write):
     files = [write(PROSE.encode(encoding), encoding) for encoding in ("gbk", "utf-8", "utf-16")]
     files.append(write(codecs.BOM_UTF16_BE + PROSE.encode("utf-16-be")))
