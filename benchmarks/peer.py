@@ -50,7 +50,9 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         with torch.autocast(device, torch.bfloat16):
             logits = model(rows[:, :-1].clamp(min=0)).logits
         targets = rows[:, 1:].flatten()
-        return F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=NO_TARGET, reduction=reduction)
+        return F.cross_entropy(
+            logits.flatten(0, 1).float(), targets, ignore_index=NO_TARGET, reduction=reduction
+        )
 
     # The loss is inside the compiled graph, which is the faster way to run this model.
     training_loss = torch.compile(loss_of) if job["compile"] else loss_of

@@ -1,1 +1,28 @@
 """Pretrain Chinese GPT models, from raw text to one model file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpt2zh.errors import UserError
+
+if TYPE_CHECKING:
+    from gpt2zh.inference.language_model import LanguageModel
+    from gpt2zh.tokenizer.base import Tokenizer
+
+__all__ = ["UserError", "load", "load_tokenizer"]
+
+
+# The imports are inside the functions so that `import gpt2zh` does not load torch.
+def load(model: str | Path) -> "LanguageModel":
+    """Open a single file, a run or a checkpoint."""
+    from gpt2zh.inference.language_model import LanguageModel
+    from gpt2zh.interop.sources import open_model
+
+    return LanguageModel(open_model(Path(model)))
+
+
+def load_tokenizer(tokenizer: str | Path) -> "Tokenizer":
+    """Open a tokenizer, or that of a packed folder or a run."""
+    from gpt2zh.tokenizer import store
+
+    return store.load_tokenizer(tokenizer)

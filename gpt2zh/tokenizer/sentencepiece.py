@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sentencepiece
 
@@ -13,7 +14,7 @@ from gpt2zh.tokenizer.base import Tokenizer
 _SPACE_MARK = "▁"
 # The trainer silently drops lines over 4,192 bytes, and a character takes up to four.
 _LINE_CHARACTERS = 1000
-_LOSSLESS = {
+_LOSSLESS: dict[str, Any] = {
     "normalization_rule_name": "identity",
     "byte_fallback": True,
     "add_dummy_prefix": False,
@@ -92,6 +93,10 @@ def train_sentencepiece(texts: Iterable[str], vocab_size: int, *, exact: bool) -
         if possible := re.search(r"value <= (\d+)", str(error)):
             raise UserError(
                 f"This text is too small for {vocab_size} pieces. Use --vocab-size {possible[1]} or less."
+            ) from None
+        if "empty()" in str(error):
+            raise UserError(
+                "The corpus has no text that a tokenizer can learn from. Check the files."
             ) from None
         raise
     return SentencePieceTokenizer(model.getvalue())

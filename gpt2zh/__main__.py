@@ -1,0 +1,3 @@
+from gpt2zh.cli import main
+
+main()

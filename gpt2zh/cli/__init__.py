@@ -1,0 +1,39 @@
+"""The command line: arguments and printing. Commands import what they need when they run, so help is instant."""
+
+import io
+import sys
+
+import typer
+
+from gpt2zh.cli import clean, convert, demo, generate, pack, run, tokenizer, train
+from gpt2zh.errors import UserError
+from gpt2zh.terminal import say
+
+app = typer.Typer(
+    help="Pretrain Chinese GPT models, from raw text to one model file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+tokenizer_app = typer.Typer(help="Train a tokenizer.", no_args_is_help=True)
+tokenizer_app.command()(tokenizer.train)
+app.add_typer(tokenizer_app, name="tokenizer")
+for command in (demo.demo, run.run, clean.clean, pack.pack, train.train, convert.convert, generate.generate):
+    app.command()(command)
+
+
+def main(*command: str) -> None:
+    """Run the command line, with `command` before the process's own arguments."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app([*command, *sys.argv[1:]], prog_name="gpt2zh")
+    except UserError as error:
+        say(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"error: {error}. Check the path, its permissions and the free disk space.")
+        sys.exit(1)

@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gpt2zh.terminal import printable
+
+
+def run(
+    arguments: Annotated[
+        list[str], Argument(metavar="INPUT... [KEY=VALUE...]", help="Files, folders or globs, then settings.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
+    config: Annotated[str | None, Option(help="A YAML file or a preset; by default, one that suits.")] = None,
+    ranks: Annotated[
+        int | None, Option(min=1, help="Processes to train with; by default, one a GPU.")
+    ] = None,
+) -> None:
+    """Go from text to a model: clean, train a tokenizer, pack and train. Run it again to continue.
+
+    Example: gpt2zh run my_texts/ --out runs/mine train.steps=2000
+    """
+    from gpt2zh.workflows.run import run_all
+
+    overrides = [word for word in arguments if re.match(r"[\w.-]+=", word) and not Path(word).exists()]
+    inputs = [word for word in arguments if word not in overrides]
+    if model := run_all(inputs, out, config, overrides, ranks):
+        print(printable(str(model)))

@@ -1,0 +1,151 @@
+"""Read a ZeRO checkpoint of any stage and world size: in one process, without DeepSpeed, running none of its code."""
+
+import json
+import pickle
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor
+
+from gpt2zh.disk import checksum
+from gpt2zh.errors import UserError, check_format_version
+from gpt2zh.interop.zero_layout import Fragment, fragments
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+CHECKPOINTS = "checkpoints"
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+class _Ignored:
+    """Stands in for the few DeepSpeed objects in a shard, none of which is needed."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+
+_STAND_INS: list[Any] = [
+    (type("Ignored", (_Ignored,), {}), f"deepspeed.{name}")
+    for name in (
+        "runtime.zero.config.ZeroStageEnum",
+        "runtime.fp16.loss_scaler.LossScaler",
+        "runtime.fp16.loss_scaler.DynamicLossScaler",
+        "utils.tensor_fragment.fragment_address",
+    )
+]
+
+
+def checkpoint_name(step: int) -> str:
+    return f"step-{step:08d}"
+
+
+def list_checkpoints(folder: Path) -> dict[int, Path]:
+    """The checkpoints in `folder` by step, newest first."""
+    named = ((re.fullmatch(r"step-(\d+)", path.name), path) for path in folder.glob("step-*"))
+    return dict(sorted(((int(match[1]), path) for match, path in named if match), reverse=True))
+
+
+def seal(manifest: dict[str, Any]) -> str:
+    """The manifest's text, with a checksum of its own so that damage to it shows too."""
+    manifest = {"format": "gpt2zh/checkpoint", "version": FORMAT_VERSION, **manifest}
+    return json.dumps({**manifest, "checksum": _digest(manifest)}, indent=1)
+
+
+def _digest(manifest: dict[str, Any]) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(manifest).encode())
+
+
+def newest_checkpoint(
+    folder: Path, report: Callable[[str], None], wanted: Callable[["ZeroCheckpoint"], bool] = lambda _: True
+) -> "ZeroCheckpoint | None":
+    """The newest whole checkpoint in `folder`. Damaged newer ones are reported; only damaged ones is an error."""
+    damage = []
+    for path in list_checkpoints(folder).values():
+        try:
+            checkpoint = ZeroCheckpoint(path)
+        except DamagedCheckpoint as error:
+            damage.append(str(error))
+            continue
+        if wanted(checkpoint):
+            for message in damage:
+                report(f"{message} Using {path.name} instead.")
+            return checkpoint
+    if damage:
+        raise UserError(f"{' '.join(damage)} No whole checkpoint is left: restore one, or use a new out_dir.")
+    return None
+
+
+class ZeroCheckpoint:
+    """A checkpoint folder whose files have all been checked against its manifest."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
+            intact = self.manifest.pop("checksum") == _digest(self.manifest)
+        except (FileNotFoundError, ValueError, KeyError):
+            intact = False
+        if not intact:
+            raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {MANIFEST} is missing or changed.")
+        check_format_version(self.manifest["version"], FORMAT_VERSION, path)
+        for name, expected in self.manifest["files"].items():
+            if not (path / name).is_file():
+                raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {name} is missing.")
+            if checksum(path / name) != expected:
+                raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {name} is cut short or changed.")
+        self.step: int = self.manifest["state"]["step"]
+        self.shapes: dict[str, list[int]] = self.manifest["shapes"]
+
+    def read(self, name: str, quantity: str = "weight") -> Tensor:
+        """A whole parameter in fp32: its `weight`, or its optimizer state `exp_avg` or `exp_avg_sq`."""
+        parts = [layout[name].within(tensors[quantity]) for layout, tensors in self._shards if name in layout]
+        return torch.cat(parts).view(self.shapes[name])
+
+    @cached_property
+    def _shards(self) -> list[tuple[dict[str, Fragment], dict[str, list[Tensor]]]]:
+        stage = self.manifest["config"]["train"]["zero_stage"]
+        holders = self.manifest["world_size"] if stage else 1
+        return [
+            (fragments(self.shapes, stage, rank, holders), self._shard(stage, rank))
+            for rank in range(holders)
+        ]
+
+    def _shard(self, stage: int, rank: int) -> dict[str, list[Tensor]]:
+        ending = f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" if stage else "mp_rank_00_model_states.pt"
+        saved = self._load(next(name for name in self.manifest["files"] if name.endswith(ending)))
+        if stage == 3:
+            wrapper = saved["optimizer_state_dict"]
+            weights, optimizer = wrapper["fp32_flat_groups"], wrapper["optimizer_state_dict"]
+        elif stage > 0:
+            wrapper = saved["optimizer_state_dict"]
+            weights, optimizer = wrapper["single_partition_of_fp32_groups"], wrapper["base_optimizer_state"]
+        elif "fp32_groups" in saved["optimizer"]:
+            weights, optimizer = (
+                saved["optimizer"]["fp32_groups"][0],
+                saved["optimizer"]["optimizer_state_dict"],
+            )
+        else:
+            weights, optimizer = [saved["module"][name] for name in self.shapes], saved["optimizer"]
+        states = [optimizer["state"][index] for index in range(len(weights))]
+        return {
+            "weight": weights,
+            **{key: [state[key] for state in states] for key in ("exp_avg", "exp_avg_sq")},
+        }
+
+    def _load(self, name: str) -> dict[str, Any]:
+        try:
+            with torch.serialization.safe_globals(_STAND_INS):
+                return torch.load(self.path / name, map_location="cpu", weights_only=True, mmap=True)
+        except (pickle.UnpicklingError, RuntimeError):
+            raise UserError(
+                f"{self.path / name} holds more than a checkpoint's tensors, and opening it could run code. "
+                "Ask for a checkpoint as gpt2zh wrote it, or for its model.safetensors."
+            ) from None

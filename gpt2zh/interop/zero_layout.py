@@ -1,0 +1,50 @@
+"""Which rank holds which part of each parameter under ZeRO.
+
+All parameters are in one optimizer group. The live optimizer and the checkpoint reader both find
+their way around that group's tensors with this one function.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """`size` elements of a parameter, from its `start`-th on, which lie at `offset` in a rank's tensor."""
+
+    start: int
+    size: int
+    tensor: int
+    offset: int
+
+    def within(self, tensors: Sequence[Tensor]) -> Tensor:
+        return tensors[self.tensor].detach().view(-1)[self.offset : self.offset + self.size]
+
+    def of(self, whole: Tensor) -> Tensor:
+        return whole.view(-1)[self.start : self.start + self.size]
+
+
+def fragments(shapes: Shapes, stage: int, rank: int, world_size: int) -> dict[str, Fragment]:
+    """The parts that `rank` holds, by parameter name. One that it holds nothing of is left out."""
+    sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+    found, position = {}, 0
+    # Stages 1 and 2 lay all parameters end to end and cut that into equal parts of even length.
+    part = 2 * math.ceil(sum(sizes.values()) / (2 * world_size))
+    for index, (name, size) in enumerate(sizes.items()):
+        if stage == 0:
+            found[name] = Fragment(0, size, index, 0)
+        elif stage < 3:
+            first, last = max(position, rank * part), min(position + size, (rank + 1) * part)
+            found[name] = Fragment(first - position, last - first, 0, first - rank * part)
+            position += size
+        else:
+            # Stage 3 cuts each parameter by itself, and pads the last parts.
+            share = math.ceil(size / world_size)
+            found[name] = Fragment(rank * share, min(share, size - rank * share), 0, position)
+            position += share
+    return {name: fragment for name, fragment in found.items() if fragment.size > 0}

@@ -1,0 +1,169 @@
+"""The GPT. `gpt2` is exactly GPT-2, and `modern` is exactly expressible as Qwen3.
+
+Letters after a tensor's name give its shape: B batch, T time, D width, H heads, K head size, V vocabulary.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from gpt2zh.model.attention import causal_attention
+from gpt2zh.model.config import ModelConfig
+from gpt2zh.model.loss import head_loss, token_losses
+
+ROPE_THETA = 10_000.0
+# Matrix products are fastest when the vocabulary is a multiple of this.
+VOCAB_MULTIPLE = 64
+# The cosines and sines of each position's angles.
+Rotation = tuple[Tensor, Tensor]
+
+
+def norm(config: ModelConfig, size: int) -> nn.Module:
+    return nn.RMSNorm(size, eps=1e-6) if config.modern else nn.LayerNorm(size, eps=1e-5)
+
+
+def linear(config: ModelConfig, inputs: int, outputs: int) -> nn.Linear:
+    return nn.Linear(inputs, outputs, bias=not config.modern)
+
+
+def rotate(x_BTHK: Tensor, rotation: Rotation) -> Tensor:
+    cos, sin = rotation
+    first, second = x_BTHK.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.head_size, self.dropout = config.head_size, config.dropout
+        self.query = linear(config, config.n_embd, config.n_embd)
+        self.key = linear(config, config.n_embd, config.kv_heads * config.head_size)
+        self.value = linear(config, config.n_embd, config.kv_heads * config.head_size)
+        self.out = linear(config, config.n_embd, config.n_embd)
+        if config.modern:
+            self.query_norm = norm(config, config.head_size)
+            self.key_norm = norm(config, config.head_size)
+
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None) -> Tensor:
+        q_BTHK, k_BTHK, v_BTHK = (
+            project(x_BTD).unflatten(-1, (-1, self.head_size))
+            for project in (self.query, self.key, self.value)
+        )
+        if rotation is not None:
+            q_BTHK = rotate(self.query_norm(q_BTHK), rotation)
+            k_BTHK = rotate(self.key_norm(k_BTHK), rotation)
+        y_BTHK = causal_attention(q_BTHK, k_BTHK, v_BTHK, self.dropout if self.training else 0.0)
+        return self.out(y_BTHK.flatten(2))
+
+
+class MLP(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.gate = linear(config, config.n_embd, config.mlp_size) if config.modern else None
+        self.up = linear(config, config.n_embd, config.mlp_size)
+        self.out = linear(config, config.mlp_size, config.n_embd)
+
+    def forward(self, x_BTD: Tensor) -> Tensor:
+        if self.gate is None:
+            return self.out(F.gelu(self.up(x_BTD), approximate="tanh"))
+        return self.out(F.silu(self.gate(x_BTD)) * self.up(x_BTD))
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.attention_norm = norm(config, config.n_embd)
+        self.attention = Attention(config)
+        self.mlp_norm = norm(config, config.n_embd)
+        self.mlp = MLP(config)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None) -> Tensor:
+        x_BTD = x_BTD + self.dropout(self.attention(self.attention_norm(x_BTD), rotation))
+        return x_BTD + self.dropout(self.mlp(self.mlp_norm(x_BTD)))
+
+
+class Head(nn.Linear):
+    """Hidden states to logits, or straight to the loss. The padding rows never get any probability."""
+
+    def __init__(self, width: int, vocab_size: int) -> None:
+        super().__init__(width, -(-vocab_size // VOCAB_MULTIPLE) * VOCAB_MULTIPLE, bias=False)
+        self.vocab_size = vocab_size
+        self.token_losses = token_losses
+
+    def forward(self, x_BTD: Tensor, targets_BT: Tensor | None = None) -> Tensor:
+        if targets_BT is None:
+            return F.linear(x_BTD, self.weight)[..., : self.vocab_size]
+        x_ND, targets_N = x_BTD.flatten(0, 1), targets_BT.flatten()
+        return head_loss(x_ND, self.weight, targets_N, self.vocab_size, self.token_losses)
+
+
+class GPT(nn.Module):
+    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+        super().__init__()
+        self.config = config
+        self.recompute_activations = False
+        head = Head(config.n_embd, vocab_size)
+        self.tokens = nn.Embedding(head.out_features, config.n_embd)
+        self.positions = None if config.modern else nn.Embedding(config.block_size, config.n_embd)
+        self.dropout = nn.Dropout(config.dropout)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
+        self.final_norm = norm(config, config.n_embd)
+        self.head = head
+        if not config.modern:
+            self.head.weight = self.tokens.weight
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+            elif parameter.dim() == 2:
+                nn.init.normal_(parameter, std=self._initial_std(name))
+
+    def _initial_std(self, name: str) -> float:
+        writes_to_stream = name.endswith(".out.weight")
+        if not self.config.modern:
+            # Two writes a layer: this keeps the stream's variance the same at any depth.
+            return 0.02 / math.sqrt(2 * self.config.n_layer) if writes_to_stream else 0.02
+        if writes_to_stream:
+            return 0.0
+        return {"tokens.weight": 1.0, "head.weight": 0.001}.get(name, self.config.n_embd**-0.5)
+
+    def forward(self, ids_BT: Tensor, targets_BT: Tensor | None = None) -> Tensor:
+        """The logits or, given targets, the loss summed over them. A negative target is ignored."""
+        positions_T = torch.arange(ids_BT.shape[1], device=ids_BT.device)
+        x_BTD = self.tokens(ids_BT)
+        if self.positions is None:
+            rotation = self._rotation(positions_T, x_BTD.dtype)
+        else:
+            rotation, x_BTD = None, x_BTD + self.positions(positions_T)
+        x_BTD = self.dropout(x_BTD)
+        for block in self.blocks:
+            if self.recompute_activations and self.training:
+                x_BTD = checkpoint(block, x_BTD, rotation, use_reentrant=False)
+            else:
+                x_BTD = block(x_BTD, rotation)
+        return self.head(self.final_norm(x_BTD), targets_BT)
+
+    def _rotation(self, positions_T: Tensor, dtype: torch.dtype) -> Rotation:
+        # Not a buffer: that would be cast to 16 bits with the model, and the angles need 32.
+        size = self.config.head_size
+        speeds = ROPE_THETA ** (-torch.arange(0, size, 2, device=positions_T.device) / size)
+        angles = positions_T[:, None, None] * speeds
+        return angles.cos().to(dtype), angles.sin().to(dtype)
+
+    def compile_parts(self) -> None:
+        """Block by block: all blocks share one compilation, and each one's gradients can be reduced
+        while the next one's are computed."""
+        for block in self.blocks:
+            block.compile(dynamic=False)
+        self.head.token_losses = torch.compile(token_losses, dynamic=False)
+
+
+def flops_per_token(config: ModelConfig, vocab_size: int) -> int:
+    """Forward and backward, counted as in the PaLM paper: matrix products, with attention in full."""
+    attention = 2 * config.n_embd + 2 * config.kv_heads * config.head_size
+    mlp = (3 if config.modern else 2) * config.mlp_size
+    weights = config.n_embd * (config.n_layer * (attention + mlp) + vocab_size)
+    return 6 * weights + 12 * config.n_layer * config.n_embd * config.block_size

@@ -1,0 +1,73 @@
+"""The head and the cross-entropy in one, a slice of the tokens at a time.
+
+Logits are the largest tensor of a step. Each slice's gradient is worked out while its logits are at
+hand, so they are neither kept for the backward pass nor computed twice.
+
+Letters after a tensor's name give its shape: N tokens, D width, V vocabulary.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+TokenLosses = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+# Small enough to stay in a CPU's cache, and large enough to fill a GPU.
+_SLICE_TOKENS = {"cpu": 512, "cuda": 4096}
+
+
+def token_losses(logits_NV: Tensor, targets_N: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """Each token's loss in fp32, and the gradient of their sum with respect to the logits."""
+    ids_V = torch.arange(logits_NV.shape[1], device=logits_NV.device)
+    scores_NV = logits_NV.float()
+    if vocab_size < len(ids_V):
+        scores_NV = scores_NV.masked_fill(ids_V >= vocab_size, -torch.inf)
+    counted_N1 = targets_N[:, None] >= 0
+    log_p_NV = scores_NV.log_softmax(dim=1)
+    losses_N1 = -log_p_NV.gather(1, targets_N[:, None].clamp(min=0))
+    gradient_NV = (log_p_NV.exp() - (ids_V == targets_N[:, None]).float()) * counted_N1
+    return losses_N1 * counted_N1, gradient_NV.to(logits_NV.dtype)
+
+
+def head_loss(
+    x_ND: Tensor, weight_VD: Tensor, targets_N: Tensor, vocab_size: int, losses_of: TokenLosses = token_losses
+) -> Tensor:
+    """The summed cross-entropy of `x_ND @ weight_VD.T` over the first `vocab_size` ids."""
+    return _HeadLoss.apply(x_ND, weight_VD, targets_N, vocab_size, losses_of, torch.is_grad_enabled())
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x_ND: Tensor,
+        weight_VD: Tensor,
+        targets_N: Tensor,
+        vocab_size: int,
+        losses_of: TokenLosses,
+        with_gradients: bool,
+    ) -> Tensor:
+        total = x_ND.new_zeros((), dtype=torch.float32)
+        if with_gradients:
+            x_grad_ND, weight_grad_VD = (
+                torch.empty_like(x_ND),
+                torch.zeros_like(weight_VD, dtype=torch.float32),
+            )
+            ctx.save_for_backward(x_grad_ND, weight_grad_VD)
+        size = _SLICE_TOKENS[x_ND.device.type]
+        for start in range(0, len(x_ND), size):
+            rows = slice(start, start + size)
+            losses, logits_grad = losses_of(x_ND[rows] @ weight_VD.T, targets_N[rows], vocab_size)
+            total += losses.sum()
+            if with_gradients:
+                torch.mm(logits_grad, weight_VD, out=x_grad_ND[rows])
+                weight_grad_VD += logits_grad.T @ x_ND[rows]
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        x_grad_ND, weight_grad_VD = ctx.saved_tensors
+        # In fp32: `scale` holds the loss scale, which need not fit in 16 bits.
+        gradients = (x_grad_ND.float() * scale, weight_grad_VD * scale)
+        return *(gradient.to(x_grad_ND.dtype) for gradient in gradients), None, None, None, None

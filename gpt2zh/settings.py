@@ -1,0 +1,145 @@
+"""Typed settings, read from YAML and from KEY=VALUE arguments.
+
+Values stay text until their key's type is known. So `3e-4` is a number where a number is wanted,
+and `off` or `2024` is not mistaken for something else where it is not.
+"""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from gpt2zh.errors import UserError
+
+
+def _whole_number(value: Any) -> Any:
+    """Let `1e5` stand for 100000."""
+    try:
+        return float(value) if "e" in value.lower() else value
+    except (AttributeError, ValueError):
+        return value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
+CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """YAML without its guessing at types, and without keys that silently replace each other."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key for key, _ in node.value]
+        for index, key in enumerate(keys):
+            if any(key.value == earlier.value for earlier in keys[:index]):
+                raise yaml.MarkedYAMLError(
+                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    """The file's settings under dotted keys."""
+    try:
+        tree = yaml.load(file.read_bytes(), _TextLoader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{file}{line}: {error.problem}. Write `key: value` once for each key, indented with spaces."
+        ) from None
+    except yaml.YAMLError:
+        raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(tree, dict):
+        raise UserError(
+            f"{file} holds no settings. Write `key: value` lines, with an ASCII colon and a space."
+        )
+    return flatten(tree)
+
+
+def read_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    values = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise UserError(
+                f"`{argument}` is not KEY=VALUE. Write a setting like optim.lr=3e-4, without spaces."
+            )
+        values[key] = None if value == "null" else value
+    return values
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    values = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            values.update(flatten(value, f"{prefix}{key}."))
+        else:
+            values[f"{prefix}{key}"] = value
+    return values
+
+
+def unflatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+            if not isinstance(branch, dict):
+                raise UserError(f"`{section}` is given both a value and the key {key}. Keep one of them.")
+        branch[name] = value
+    return tree
+
+
+def build(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
+    """Check dotted `values` against `kind`. A section that is a plain dict takes any key."""
+    defaults = kind().model_dump()
+    known = list(flatten(defaults))
+    open_sections = tuple(f"{key}." for key, value in defaults.items() if value == {})
+    sections = {key for key, value in defaults.items() if isinstance(value, dict)}
+    values = {key: value for key, value in values.items() if value is not None or key not in sections}
+    for key in values:
+        if key not in known and not key.startswith(open_sections):
+            raise UserError(f"There is no setting `{key}`. {_suggestion(key, known)}")
+    try:
+        return kind.model_validate(unflatten(values))
+    except ValidationError as error:
+        problems = error.errors()
+        path = ".".join(map(str, problems[0]["loc"]))
+        key = next((key for key in values if f"{path}.".startswith(f"{key}.")), path)
+        wanted = [problem["msg"] for problem in problems if problem["loc"][:2] == problems[0]["loc"][:2]]
+        reason = ", or ".join(
+            message.removeprefix("Input should be ").split(", unable")[0] for message in wanted
+        )
+        raise UserError(f"{key}={values.get(key)} is not valid. It should be {reason}.") from None
+
+
+def _suggestion(key: str, known: list[str]) -> str:
+    if key.endswith("vocab_size"):
+        return (
+            "The vocabulary size comes from the tokenizer: set it with `gpt2zh tokenizer train --vocab-size`."
+        )
+    name = key.rpartition(".")[2]
+    close = [
+        other for other in known if other.endswith(f".{name}") or other.startswith(f"{key}.")
+    ] or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    if len(close) > 1:
+        close = difflib.get_close_matches(key, close, n=1, cutoff=0)
+    return f"Did you mean `{close[0]}`?" if close else "docs/training.md lists the settings."

@@ -1,0 +1,44 @@
+"""A rank's micro-batches, read one step ahead."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+from gpt2zh.data.order import TrainingSamples, keyed_hash, micro_batches
+from gpt2zh.data.shards import TokenStream
+from gpt2zh.train.config import Config
+from gpt2zh.train.ranks import Ranks
+
+
+class Batches:
+    def __init__(self, stream: TokenStream, config: Config, ranks: Ranks) -> None:
+        self.samples = TrainingSamples(stream, config.model.block_size, config.seed)
+        self.seconds_waited = 0.0
+        self._config, self._ranks = config, ranks
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[range, Future[list[tuple[int, Tensor]]]] = {}
+
+    def take(self, batch: range, following: range) -> Iterator[Tensor]:
+        """This rank's micro-batches of `batch`, each with dropout seeded for it, while `following` is read."""
+        started = time.perf_counter()
+        parts = (self._ahead.get(batch) or self._reader.submit(self._read, batch)).result()
+        self.seconds_waited += time.perf_counter() - started
+        self._ahead = {following: self._reader.submit(self._read, following)}
+        for first_sample, rows in parts:
+            if self._config.model.dropout:
+                # So that dropout depends neither on the number of ranks nor on where the run was resumed.
+                torch.manual_seed(keyed_hash(self._config.seed, first_sample, 0))
+            yield rows.to(self._ranks.device, non_blocking=True)
+
+    def _read(self, batch: range) -> list[tuple[int, Tensor]]:
+        size, ranks = int(self._config.train.micro_batch_size), self._ranks
+        parts = micro_batches(batch, size, ranks.rank, ranks.size)
+        rows = [torch.from_numpy(self.samples.read(part)) for part in parts]
+        if ranks.device.type == "cuda":
+            # This thread would otherwise pin through, and take memory on, the first GPU.
+            with torch.cuda.device(ranks.device):
+                rows = [part.pin_memory() for part in rows]
+        return [(part.start, part_rows) for part, part_rows in zip(parts, rows, strict=True)]

@@ -1,0 +1,84 @@
+"""The config that DeepSpeed is given."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from gpt2zh.errors import UserError
+from gpt2zh.settings import flatten, unflatten
+from gpt2zh.train.config import Config
+
+# DeepSpeed settings that would contradict ours, or change the layout that checkpoints are read by.
+_NOT_PASSED = {
+    "train_batch_size": "train.global_batch_size",
+    "train_micro_batch_size_per_gpu": "train.micro_batch_size",
+    "gradient_accumulation_steps": "train.micro_batch_size",
+    "gradient_clipping": "optim.grad_clip",
+    "optimizer": "optim.name",
+    "scheduler": "optim.schedule",
+    "fp16.enabled": "train.precision",
+    "bf16.enabled": "train.precision",
+    "torch_autocast": "train.precision",
+    "data_types": "train.precision",
+    "zero_optimization.stage": "train.zero_stage",
+    "zero_optimization.offload_optimizer.device": "train.offload_optimizer",
+    "zero_optimization.sub_group_size": None,
+    "zero_optimization.round_robin_gradients": None,
+    "zero_optimization.parameter_alignment": None,
+    "zero_optimization.elastic_checkpoint": None,
+    "checkpoint": None,
+}
+
+
+def engine_config(config: Config, parameters: int, world_size: int, *, on_gpu: bool) -> dict[str, Any]:
+    train = config.train
+    stage, micro = train.zero_stage, int(train.micro_batch_size)
+    accumulation = train.global_batch_size // (micro * world_size)
+    # DeepSpeed's own buckets are 500 million elements whatever the model. On a GPU, several buckets let
+    # reduction overlap the backward pass; elsewhere one does best.
+    overlap = on_gpu and world_size > 1 and stage >= 2
+    bucket = 2 * (min(max(parameters // 8, 1 << 22) if overlap else parameters, parameters, 1 << 27) // 2 + 1)
+    values: dict[str, Any] = {
+        "train_micro_batch_size_per_gpu": micro,
+        "gradient_accumulation_steps": accumulation,
+        # Our optimizer measures and clips the gradient: the same at every stage, and without waiting for the GPU.
+        "gradient_clipping": 0.0,
+        "zero_optimization.compute_grad_norm": stage not in (1, 2) or train.offload_optimizer,
+        "timers.throughput.enabled": False,
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,
+        "zero_optimization.stage": stage,
+        "zero_optimization.overlap_comm": overlap,
+        "zero_optimization.reduce_bucket_size": bucket,
+        "zero_optimization.allgather_bucket_size": bucket,
+        "zero_optimization.stage3_prefetch_bucket_size": bucket,
+        # Stage 3 must hand the optimizer its whole part at once.
+        "zero_optimization.sub_group_size": 2 * parameters,
+        "fp16.enabled": train.precision == "fp16",
+        "fp16.initial_scale_power": 16,
+        "fp16.loss_scale_window": 1000,
+        "fp16.hysteresis": 1,
+        "bf16.enabled": train.precision == "bf16",
+        # A gradient that is not finite in bf16 is divergence, which the guard sees in its norm.
+        "bf16.check_grad_overflow": False,
+    }
+    if accumulation > 1 and stage >= 2:
+        # Summing many micro-batches in 16 bits would round the later ones away.
+        values["data_types.grad_accum_dtype"] = "fp32"
+    if train.offload_optimizer:
+        values["zero_optimization.offload_optimizer.device"] = "cpu"
+        values["zero_optimization.offload_optimizer.pin_memory"] = on_gpu
+    return unflatten(values | passed_through(config))
+
+
+def passed_through(config: Config) -> dict[str, Any]:
+    values = flatten(config.deepspeed)
+    for key, value in values.items():
+        for taken, ours in _NOT_PASSED.items():
+            if f"{key}.".startswith(f"{taken}."):
+                fix = f"Use {ours} instead." if ours else "Checkpoints depend on it: remove it."
+                raise UserError(f"deepspeed.{key} cannot be changed. {fix}")
+        # Settings arrive as text, and only DeepSpeed knows these ones' types.
+        with suppress(TypeError, ValueError):
+            values[key] = json.loads(value.lower()) if isinstance(value, str) else value
+    return values

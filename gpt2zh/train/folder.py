@@ -1,0 +1,92 @@
+"""A run's folder: who may write to it, and its record of what happened to the run."""
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpt2zh.disk import write_text
+from gpt2zh.errors import UserError, check_format_version
+from gpt2zh.interop.sources import MODEL_FILE
+from gpt2zh.interop.zero_checkpoint import CHECKPOINTS, list_checkpoints
+from gpt2zh.stage import kind_of
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / CHECKPOINTS
+        self.model_file = path / MODEL_FILE
+        self._record_file, self._lock_file = path / "run.json", path / ".lock"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other jobs. The lock is the kernel's, so it ends with its process."""
+        self._refuse_foreign()
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock_file.open("a+", encoding="utf-8") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = self.claim().partition("\n")[0]
+                raise UserError(
+                    f"Another job ({holder}) is using {self.path}. Wait for it, stop it, or use another out_dir."
+                ) from None
+            lock.truncate(0)
+            print(
+                f"process {os.getpid()} on {socket.gethostname()}\n{secrets.token_hex(8)}",
+                file=lock,
+                flush=True,
+            )
+            yield
+
+    def claim(self) -> str:
+        """Text that is new with each claim. Hosts that read the same text share the folder."""
+        try:
+            return self._lock_file.read_text(encoding="utf-8")
+        except OSError:
+            return ""
+
+    def _refuse_foreign(self) -> None:
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file. Give the run a new or empty folder.")
+        if self.path.exists() and not self._record_file.exists():
+            # The data and the tokenizer may lie inside, and so may hidden files such as .DS_Store.
+            others = (entry for entry in sorted(self.path.iterdir()) if not entry.name.startswith("."))
+            if foreign := next((entry for entry in others if not kind_of(entry)), None):
+                raise UserError(
+                    f"{self.path} already holds something else ({foreign.name}). Give the run a new or empty folder."
+                )
+
+    def has_saved(self) -> bool:
+        """Whether training here ever got as far as a checkpoint."""
+        traces = (self.checkpoints / "latest", self.model_file)
+        return bool(list_checkpoints(self.checkpoints)) or any(trace.exists() for trace in traces)
+
+    def record(self) -> dict[str, Any]:
+        if not self._record_file.exists():
+            return {
+                "format": "gpt2zh/run",
+                "version": FORMAT_VERSION,
+                "id": secrets.token_hex(6),
+                "events": [],
+            }
+        try:
+            record = json.loads(self._record_file.read_bytes())
+        except ValueError:
+            raise UserError(f"{self._record_file} is damaged. Restore it, or use another out_dir.") from None
+        check_format_version(record.get("version"), FORMAT_VERSION, self.path)
+        return record
+
+    def update_record(self, **values: Any) -> None:
+        write_text(self._record_file, json.dumps(self.record() | values, indent=1))
+
+    def add_event(self, kind: str, step: int, **details: Any) -> None:
+        self.update_record(events=[*self.record()["events"], {"kind": kind, "step": step, **details}])

@@ -1,0 +1,68 @@
+"""Tell divergence from ordinary noise and from ordinary fp16 overflows."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from gpt2zh.train.config import GuardConfig
+from gpt2zh.train.state import RunState
+
+_WINDOW = 50
+
+
+@dataclass(frozen=True)
+class StepResult:
+    step: int
+    batch: range
+    loss: float
+    grad_norm: float
+    loss_scale: float
+    overflowed: bool
+
+
+class Diverged(Exception):
+    def __init__(self, reason: str, first_step: int, samples: range) -> None:
+        super().__init__(reason)
+        self.first_step, self.samples = first_step, samples
+
+
+def is_spike(loss: float, state: RunState, config: GuardConfig) -> bool:
+    """Above the recent median by `config.spike`, and by more than the recent losses' own spread explains."""
+    if not state.recent_losses:
+        return False
+    median = statistics.median(state.recent_losses)
+    spread = statistics.median(abs(earlier - median) for earlier in state.recent_losses)
+    return loss > median + max(config.spike, 4 * spread)
+
+
+def watch(result: StepResult, state: RunState, config: GuardConfig) -> None:
+    """Take each step's result in order, and raise Diverged when the run must go back."""
+    if not math.isfinite(result.loss):
+        reason = "the loss is not finite"
+    elif result.overflowed and result.loss_scale <= 1:
+        reason = "the fp16 loss scale has collapsed to 1"
+    elif not result.overflowed and not math.isfinite(result.grad_norm):
+        reason = "the gradient is not finite"
+    elif is_spike(result.loss, state, config):
+        lasting = len(state.bad_steps) + 1 >= config.patience
+        reason = (
+            f"the loss has been far above its recent level for {config.patience} steps" if lasting else ""
+        )
+    else:
+        state.recent_losses = [*state.recent_losses[1 - _WINDOW :], result.loss]
+        state.bad_steps, state.previous_position = [], result.batch.start
+        return
+    state.bad_steps.append(result.step)
+    if reason:
+        # A bad loss may be the work of the update before it, so that step's batch goes too.
+        at_fault = range(state.previous_position, result.batch.stop)
+        raise Diverged(f"At step {result.step} {reason}", state.bad_steps[0], at_fault)
+
+
+def check_weights(loss: float, result: StepResult, state: RunState, config: GuardConfig) -> bool:
+    """Given the loss of the weights about to be saved, whether they are suspect. Ruined ones raise Diverged."""
+    if not math.isfinite(loss):
+        reason = f"After step {result.step} the loss is not finite"
+        start = state.previous_position
+        raise Diverged(reason, min([*state.bad_steps, result.step]), range(start, result.batch.stop))
+    return bool(state.bad_steps) or is_spike(loss, state, config)

@@ -1,0 +1,173 @@
+"""The training loop: the same for one CPU process and for many GPUs."""
+
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+
+from gpt2zh.interop.sources import open_model
+from gpt2zh.model.file import write_model_file
+from gpt2zh.model.gpt import flops_per_token
+from gpt2zh.train import guard, hardware
+from gpt2zh.train.batches import Batches
+from gpt2zh.train.checkpoints import CheckpointWriter
+from gpt2zh.train.engine import Engine
+from gpt2zh.train.evaluate import Evaluator
+from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.reporter import Reporter, Stopwatch
+from gpt2zh.train.restore import new_model, restore, roll_back
+from gpt2zh.train.schedule import lr_share
+from gpt2zh.train.setup import Run
+from gpt2zh.train.stop import StopRequest
+
+
+def _due(step: int, every: int) -> bool:
+    return every > 0 and step % every == 0
+
+
+class Trainer:
+    def __init__(self, run: Run, ranks: Ranks, stop: StopRequest, closing: ExitStack) -> None:
+        config = self.config = run.config
+        self.run, self.ranks, self.stop = run, ranks, stop
+        self.steps = config.train.steps or 0
+        self.engine = Engine(new_model(run), config, ranks)
+        self.state = restore(self.engine, run, run.checkpoint, ranks)
+        self.batches = Batches(run.data.train, config, ranks)
+        self.evaluator = Evaluator(self.engine, run.data, config, ranks)
+        self.checkpoints = CheckpointWriter(run.folder, run.data, config, ranks)
+        self.peak_flops = sum(
+            ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision]))
+        )
+        self._describe()
+        self.reporter = Reporter(run.folder, config, ranks, self.state.step, closing)
+        # Losses and gradient norms stay on the device until they are logged, so the host never waits for them.
+        self.unread: list[tuple[guard.StepResult, torch.Tensor]] = []
+        self.stopwatch, self.last_saved = Stopwatch(), time.monotonic()
+
+    def train(self) -> None:
+        self.ranks.any(False)
+        self.ranks.set_timeout(self.config.train.timeout_minutes)
+        stopping = False
+        while self.state.step < self.steps and not stopping:
+            self._train_step()
+            minutes = self.config.checkpoint.every_minutes
+            # Signals and clocks differ between ranks, so the ranks agree on them.
+            stopping, save_by_clock = self.ranks.any(
+                bool(self.stop), 0 < minutes * 60 < time.monotonic() - self.last_saved
+            )
+            try:
+                self._after_step(stopping, save_by_clock)
+            except guard.Diverged as divergence:
+                self.state = roll_back(divergence, self.engine, self.run, self.ranks)
+                self.reporter.rewind(self.state.step)
+                self.stopwatch.restart()
+        self._finish()
+
+    def _train_step(self) -> None:
+        state, size = self.state, self.config.train.global_batch_size
+        batch = state.next_batch(size)
+        state.advance(batch)
+        scale = self.engine.loss_scale
+        micro_batches = self.batches.take(batch, following=state.next_batch(size))
+        loss, grad_norm, overflowed = self.engine.step(
+            micro_batches, lr_share(self.config.optim, state.step, self.steps)
+        )
+        state.skipped_steps += overflowed
+        result = guard.StepResult(state.step, batch, math.nan, math.nan, scale, overflowed)
+        self.unread.append((result, torch.stack([loss, grad_norm])))
+        self.stopwatch.steps += 1
+
+    def _after_step(self, stopping: bool, save_by_clock: bool) -> None:
+        config, step = self.config, self.state.step
+        last = step == self.steps
+        log = last or step == 1 or _due(step, config.log.every)
+        evaluate = config.eval.every > 0 and (last or _due(step, config.eval.every))
+        save = last or stopping or save_by_clock
+        save = save or _due(step, config.checkpoint.every) or _due(step, config.checkpoint.keep_every)
+        if log or evaluate or save:
+            result = self._read_results()
+            if log:
+                self._log(result)
+        self.reporter.show_progress(step)
+        with self.stopwatch.paused():
+            # A stop leaves no time to evaluate, unless that is all that remains of the run.
+            if evaluate and (last or not stopping):
+                save = self._evaluate() or save
+            if save:
+                self._save(result)
+
+    def _read_results(self) -> guard.StepResult:
+        """Fetch the unread steps' losses, averaged over the ranks, and show each to the guard."""
+        unread, self.unread = self.unread, []
+        values = (
+            self.ranks.sum(torch.stack([values for _, values in unread]).double()) / self.ranks.size
+        ).tolist()
+        for (result, _), (loss, grad_norm) in zip(unread, values, strict=True):
+            result = replace(result, loss=loss, grad_norm=grad_norm)
+            guard.watch(result, self.state, self.config.guard)
+        return result
+
+    def _log(self, result: guard.StepResult) -> None:
+        config, seconds = self.config, self.stopwatch.seconds()
+        tokens_per_s = self.stopwatch.steps * len(result.batch) * config.model.block_size / seconds
+        values = {
+            "train/loss": result.loss,
+            "train/lr": (config.optim.lr or 0.0) * lr_share(config.optim, result.step, self.steps),
+            "train/grad_norm": result.grad_norm,
+            "train/loss_scale": self.engine.loss_scale,
+            "train/skipped_steps": self.state.skipped_steps,
+            "perf/tokens_per_s": tokens_per_s,
+            "perf/mfu": tokens_per_s
+            * flops_per_token(config.model, self.run.data.tokenizer.vocab_size)
+            / self.peak_flops,
+            "perf/data_wait": self.batches.seconds_waited / seconds,
+        }
+        self.batches.seconds_waited = 0.0
+        self.stopwatch.restart()
+        self.reporter.log(result.step, values)
+
+    def _evaluate(self) -> bool:
+        """Returns whether this is the best model so far, to be kept."""
+        state, values = self.state, self.evaluator.validate()
+        self.reporter.log(state.step, values)
+        self.reporter.log_samples(state.step, self.evaluator.samples())
+        if not values.get("val/loss", math.inf) < (
+            math.inf if state.best_val_loss is None else state.best_val_loss
+        ):
+            return False
+        state.best_step, state.best_val_loss = state.step, values["val/loss"]
+        return self.config.checkpoint.keep_best
+
+    def _save(self, result: guard.StepResult) -> None:
+        # No loss has yet been measured on the newest weights: try them on what they were just trained on.
+        tried = result.batch[: int(self.config.train.micro_batch_size) * self.ranks.size]
+        nats, tokens = self.evaluator.total_loss(torch.from_numpy(self.batches.samples.read(tried)))
+        suspect = guard.check_weights(nats / tokens, result, self.state, self.config.guard)
+        self.reporter.sync()
+        self.checkpoints.save(self.engine, self.state, suspect=suspect)
+        self.last_saved = time.monotonic()
+
+    def _describe(self) -> None:
+        model, train, ranks = self.config.model, self.config.train, self.ranks
+        epochs = self.steps * train.global_batch_size / self.batches.samples.per_epoch
+        ranks.say(
+            f"{model.arch}, {self.engine.parameters / 1e6:.1f}M parameters, {self.config.optim.name}, "
+            f"{train.precision}, ZeRO-{train.zero_stage}{', compiled' if train.compile else ''}, "
+            f"{ranks.size} rank(s) on {ranks.device.type}\n"
+            f"{self.steps:,} steps of {train.global_batch_size} × {model.block_size} tokens in micro-batches of "
+            f"{train.micro_batch_size}: {epochs:.2f} epochs of {len(self.run.data.train):,} tokens"
+        )
+
+    def _finish(self) -> None:
+        folder, step = self.run.folder, self.state.step
+        if step < self.steps:
+            self.ranks.say(
+                f"Stopped and saved at step {step} of {self.steps}. Run the same command to continue."
+            )
+            return
+        with self.ranks.together():
+            if self.ranks.is_main:
+                write_model_file(open_model(folder.path), folder.model_file)
+        self.ranks.say(f"Finished at step {step}. The model is {folder.model_file}")

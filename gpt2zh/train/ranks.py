@@ -1,0 +1,130 @@
+"""The processes of a job, and how they agree with each other."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from gpt2zh.errors import UserError
+from gpt2zh.terminal import say
+from gpt2zh.train.hardware import cores
+
+Value = TypeVar("Value")
+_START_TIMEOUT = timedelta(minutes=10)
+
+
+class Ranks:
+    """Joins the job that the launcher's environment describes; without a launcher, a job of one."""
+
+    def __init__(self) -> None:
+        launched = "RANK" in os.environ
+        for name, alone in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+            os.environ.setdefault(name, alone)
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self.local_rank = int(os.environ["LOCAL_RANK"])
+        self.is_main = self.rank == 0
+        self.name = f"{socket.gethostname()} (rank {self.rank})"
+        local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if gpus:
+            self.device = torch.device("cuda", self.local_rank % gpus)
+            torch.cuda.set_device(self.device)
+        else:
+            self.device = torch.device("cpu")
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(min(torch.get_num_threads(), cores() // local_size), 1))
+
+        backend = "nccl" if gpus else "gloo"
+        if launched:
+            store, _, _ = next(dist.rendezvous("env://", timeout=_START_TIMEOUT))
+            # torchrun keeps its store across restarts, where the dead ranks' addresses still stand.
+            store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        else:
+            store = dist.HashStore()
+        dist.init_process_group(
+            backend, store=store, rank=self.rank, world_size=self.size, timeout=_START_TIMEOUT
+        )
+        # Messages between the hosts go over gloo, so that they never wait for a GPU.
+        self.hosts = dist.new_group(backend="gloo", timeout=_START_TIMEOUT)
+        with self.together():
+            if gpus and local_size > gpus:
+                raise UserError(
+                    f"{local_size} processes were started for {gpus} GPU(s). Use --nproc_per_node={gpus}, "
+                    "or set CUDA_VISIBLE_DEVICES= to train on the CPU."
+                )
+
+    def say(self, message: str) -> None:
+        if self.is_main:
+            say(message)
+
+    def set_timeout(self, minutes: float) -> None:
+        """How long any rank waits for the others, in every group made so far, DeepSpeed's too."""
+        for group in dist.distributed_c10d._world.pg_map:
+            dist.distributed_c10d._set_pg_timeout(timedelta(minutes=minutes), group)
+
+    def gather(self, value: Value) -> list[Value]:
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self.hosts)
+        return values
+
+    def from_main(self, value: Value) -> Value:
+        values = [value]
+        dist.broadcast_object_list(values, src=0, group=self.hosts)
+        return values[0]
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has it set."""
+        if self.size == 1:
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(counts, group=self.hosts)
+        return counts.bool().tolist()
+
+    def sum(self, values: torch.Tensor) -> torch.Tensor:
+        dist.all_reduce(values)
+        return values
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block fails on any rank, all stop, with one message. It must not itself wait for other ranks."""
+        problem = None
+        try:
+            yield
+        except UserError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = f"{error}. Check the path, its permissions and the free disk space."
+        problems = self.gather(problem and (self.name, problem))
+        if failed := [found for found in problems if found]:
+            name, message = failed[0]
+            self.fail(message if problems[0] else f"On {name}: {message}")
+
+    def fail(self, message: str) -> None:
+        """Called by all ranks, of which the first speaks."""
+        # The launcher ends the others once one has left, which must not cut off the message.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        self.any(False)
+        if self.is_main:
+            raise UserError(message)
+        sys.exit(1)
+
+    def check_same(self, facts: dict[str, Any]) -> None:
+        (first_name, first), *others = self.gather((self.name, facts))
+        for name, theirs in others:
+            for key in first | theirs:
+                if first.get(key) != theirs.get(key):
+                    self.fail(
+                        f"{name} has {key} = {theirs.get(key)}, but {first_name} has {first.get(key)}. "
+                        "Give every host the same settings, data and packages."
+                    )
+
+    def leave(self) -> None:
+        self.any(False)
+        dist.destroy_process_group()

@@ -1,0 +1,83 @@
+"""Everything that a run shows: the progress bar, its log files and wandb. Only the first rank writes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from gpt2zh.terminal import Progress
+from gpt2zh.train.config import Config
+from gpt2zh.train.folder import RunFolder
+from gpt2zh.train.metrics import StepLog
+from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.wandb_log import WandbLog
+
+
+class Stopwatch:
+    """Training time and steps since the last lap."""
+
+    def __init__(self) -> None:
+        self._started, self.steps = time.perf_counter(), 0
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def restart(self) -> None:
+        self._started, self.steps = time.perf_counter(), 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        elapsed = self.seconds()
+        try:
+            yield
+        finally:
+            self._started = time.perf_counter() - elapsed
+
+
+class Reporter:
+    def __init__(
+        self, folder: RunFolder, config: Config, ranks: Ranks, step: int, closing: ExitStack
+    ) -> None:
+        self._ranks, self._steps, self._detail = ranks, config.train.steps or 0, ""
+        self._metrics = StepLog(folder.path / "metrics.jsonl")
+        self._samples = StepLog(folder.path / "samples.jsonl")
+        self.rewind(step)
+        if ranks.is_main:
+            self._wandb = WandbLog(config, folder.path, folder.record()["id"])
+            closing.push(lambda kind, error, trace: self._wandb.close(failed=error is not None))
+        self._progress = closing.enter_context(Progress("train", self._steps, step, shown=ranks.is_main))
+
+    def rewind(self, step: int) -> None:
+        if self._ranks.is_main:
+            self._metrics.keep_until(step)
+            self._samples.keep_until(step)
+
+    def show_progress(self, step: int) -> None:
+        self._progress.update(step, f"step {step}/{self._steps}{self._detail}")
+
+    def log(self, step: int, values: dict[str, Any]) -> None:
+        if not self._ranks.is_main or not values:
+            return
+        self._metrics.add({"step": step, **values})
+        self._wandb.add({"step": step, **values})
+        if "train/loss" in values:
+            self._detail = f"  loss {values['train/loss']:.3f}  {values['perf/tokens_per_s']:,.0f} tokens/s"
+        if "val/loss" in values:
+            self._ranks.say(
+                f"step {step}: validation loss {values['val/loss']:.3f}, perplexity {values['val/ppl']:.4g}, "
+                f"{values['val/bpb']:.3f} bits per byte"
+            )
+
+    def log_samples(self, step: int, samples: dict[str, str]) -> None:
+        if not self._ranks.is_main or not samples:
+            return
+        for prompt, text in samples.items():
+            self._samples.add({"step": step, "prompt": prompt, "text": text})
+            self._ranks.say("  > " + text.replace("\n", "↵"))
+        self._wandb.add_samples(step, self._samples.rows())
+
+    def sync(self) -> None:
+        """A checkpoint must not reach the disk before the rows that lead up to it."""
+        if self._ranks.is_main:
+            self._metrics.sync()
+            self._samples.sync()

@@ -1,0 +1,99 @@
+"""Put the engine at a point of the run: its start, a checkpoint to resume from, or one to roll back to."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpt2zh.errors import UserError
+from gpt2zh.interop.sources import open_model
+from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, list_checkpoints, newest_checkpoint
+from gpt2zh.model.gpt import GPT
+from gpt2zh.terminal import say
+from gpt2zh.train.checkpoints import point_latest, remove_checkpoint
+from gpt2zh.train.engine import Engine, Source
+from gpt2zh.train.guard import Diverged
+from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.setup import Run
+from gpt2zh.train.state import RunState
+
+
+def new_model(run: Run) -> GPT:
+    torch.manual_seed(run.config.seed)
+    model = GPT(run.config.model, run.data.tokenizer.vocab_size)
+    model.recompute_activations = run.config.train.activation_checkpointing
+    if run.config.train.compile:
+        model.compile_parts()
+    return model
+
+
+def restore(engine: Engine, run: Run, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> RunState:
+    """Only the first rank's `checkpoint` counts. Without one, go to step 0."""
+    source, state = None, RunState()
+    with ranks.together():
+        if ranks.is_main:
+            source = checkpoint.read if checkpoint else _first_weights(run)
+            # A file that cannot be opened must show here, not while the others wait for a tensor.
+            source(next(iter(engine.optimizer.shapes)), "weight")
+            state = RunState(**checkpoint.manifest["state"]) if checkpoint else state
+            # The checkpoint may be older than a roll-back, whose choice must hold all the same.
+            recorded = [
+                event["skipped"] for event in run.folder.record()["events"] if event["kind"] == "rollback"
+            ]
+            state.skipped_ranges += [skip for skip in recorded if skip not in state.skipped_ranges]
+    state = ranks.from_main(state)
+    engine.load(source, state.engine)
+    return state
+
+
+def _first_weights(run: Run) -> Source:
+    init_from = run.config.train.init_from
+    weights = open_model(Path(init_from).expanduser()).weights if init_from else new_model(run).state_dict()
+    return lambda name, quantity: weights[name]
+
+
+def roll_back(divergence: Diverged, engine: Engine, run: Run, ranks: Ranks) -> RunState:
+    """Return to the last good checkpoint and rule out the batches at fault, or give up."""
+    checkpoint, limit = None, run.config.guard.max_rollbacks
+    with ranks.together():
+        if ranks.is_main:
+            checkpoint = newest_checkpoint(
+                run.folder.checkpoints,
+                say,
+                wanted=lambda found: found.step < divergence.first_step and not found.manifest["suspect"],
+            )
+            step = checkpoint.step if checkpoint else 0
+            # First, so that a kill in between only leads to the same divergence again.
+            for later_step, path in list_checkpoints(run.folder.checkpoints).items():
+                if later_step > step:
+                    remove_checkpoint(path)
+            if run.folder.checkpoints.exists():
+                point_latest(run.folder.checkpoints)
+            # A user who changes the optimizer's settings gets the full number of tries again.
+            settings: dict[str, Any] = run.config.optim.model_dump() | {
+                "precision": run.config.train.precision
+            }
+            events = run.folder.record()["events"]
+            tries = sum(event["kind"] == "rollback" and event["settings"] == settings for event in events)
+            if tries >= limit:
+                raise UserError(_advice(divergence, run, tries, step))
+            start = max(
+                divergence.samples.start, checkpoint.manifest["state"]["position"] if checkpoint else 0
+            )
+            skipped = [start, divergence.samples.stop]
+            run.folder.add_event("rollback", step, reason=str(divergence), skipped=skipped, settings=settings)
+            say(
+                f"warning: {divergence}. Rolling back to step {step} and skipping {skipped[1] - start} samples "
+                f"(roll-back {tries + 1} of {limit})."
+            )
+    return restore(engine, run, checkpoint, ranks)
+
+
+def _advice(divergence: Diverged, run: Run, tries: int, step: int) -> str:
+    config = run.config
+    precision = " or use train.precision=bf16," if config.train.precision == "fp16" else ""
+    return (
+        f"Training has diverged. {divergence}, after {tries} roll-back(s). Lower optim.lr (now {config.optim.lr:g}), "
+        f"raise optim.warmup_steps (now {config.optim.warmup_steps}),{precision} then run again: "
+        f"it continues from step {step}."
+    )

@@ -1,0 +1,64 @@
+"""Where a run continues from, and which settings may differ from last time."""
+
+import time
+from typing import Any
+
+from gpt2zh.data.shards import PackedData
+from gpt2zh.errors import UserError
+from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, list_checkpoints, newest_checkpoint
+from gpt2zh.settings import flatten
+from gpt2zh.terminal import say
+from gpt2zh.train.checkpoints import point_latest
+from gpt2zh.train.config import Config
+from gpt2zh.train.folder import RunFolder
+
+_FIXED = ("seed", "optim.name", *(f"model.{key}" for key in Config().model.model_dump() if key != "dropout"))
+
+
+def find_checkpoint(folder: RunFolder) -> ZeroCheckpoint | None:
+    checkpoint = newest_checkpoint(folder.checkpoints, say)
+    if checkpoint is None and folder.has_saved():
+        raise UserError(
+            f"The run in {folder.path} has lost its checkpoints, so it cannot continue. Restore them, or use "
+            "another out_dir (with train.init_from, to start from its model file)."
+        )
+    return checkpoint
+
+
+def set_aside_newer(folder: RunFolder, step: int) -> None:
+    """Checkpoints newer than the one in use are damaged. They are kept for the user to look at."""
+    for newer_step, path in list_checkpoints(folder.checkpoints).items():
+        if newer_step > step:
+            path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
+    if folder.checkpoints.exists():
+        point_latest(folder.checkpoints)
+
+
+def changed_settings(saved: dict[str, Any], config: Config, data: PackedData) -> list[str]:
+    """Describe each change since the checkpoint whose manifest is `saved`. One that cannot be applied is refused."""
+    fix = "or use another out_dir for a new run"
+    if saved["tokenizer"] != data.tokenizer.fingerprint:
+        raise UserError(
+            f"The shards in {config.data.path} were packed with another tokenizer than the run in "
+            f"{config.out_dir}. Give the data.path that it was trained on, {fix}."
+        )
+    if saved["data"] != data.fingerprint:
+        raise UserError(
+            f"data.path={config.data.path} holds other data than the run in {config.out_dir} was trained on "
+            f"({saved['config']['data']['path']}). Give that data, {fix}."
+        )
+    # Through Config, so that a key which the checkpoint predates counts as its default.
+    before, now = Config(**saved["config"]).flat(), flatten(config.model_dump())
+    changed = [key for key in before | now if before.get(key) != now.get(key) and key != "out_dir"]
+    for key in changed:
+        if key in _FIXED or (key == "train.init_from" and now[key] is not None):
+            raise UserError(
+                f"{key} cannot change in the middle of a run: {config.out_dir} has {before[key]}, not {now[key]}. "
+                f"Set it back, {fix}."
+            )
+    if (step := saved["state"]["step"]) > now["train.steps"]:
+        raise UserError(
+            f"The run in {config.out_dir} is at step {step}, past train.steps={now['train.steps']}. "
+            f"Ask for {step} steps or more, {fix}."
+        )
+    return [f"{key}: {before.get(key)} → {now.get(key)}" for key in changed]

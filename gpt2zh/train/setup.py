@@ -1,0 +1,133 @@
+"""Everything that is checked and settled before the first step."""
+
+import platform
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from gpt2zh.data.shards import PackedData
+from gpt2zh.disk import write_text
+from gpt2zh.errors import UserError
+from gpt2zh.interop.sources import open_model
+from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint
+from gpt2zh.model.config import ModelConfig
+from gpt2zh.stage import kind_of
+from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
+from gpt2zh.train.config import Config
+from gpt2zh.train.engine_config import passed_through
+from gpt2zh.train.folder import RunFolder
+from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.resolve import resolve
+from gpt2zh.train.resume import changed_settings, find_checkpoint, set_aside_newer
+from gpt2zh.train.state import RunState
+
+# A host's own paths may differ from the others'.
+_PER_HOST = ("out_dir", "data.path", "train.init_from")
+
+
+@dataclass
+class Run:
+    config: Config
+    data: PackedData
+    folder: RunFolder
+    checkpoint: ZeroCheckpoint | None
+    """The one to continue from. Only the first rank has it."""
+
+
+def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
+    """Nothing in the run's folder changes until every check has passed on every rank."""
+    with ranks.together():
+        if wanted.data.path is None:
+            raise UserError("There is no data to train on. Set data.path to a folder made by `gpt2zh pack`.")
+        data = PackedData(Path(wanted.data.path).expanduser())
+        passed_through(wanted)
+    facts = {key: value for key, value in wanted.flat().items() if key not in _PER_HOST}
+    facts |= {"tokenizer": data.tokenizer.fingerprint, "data": data.fingerprint, "device": ranks.device.type}
+    facts |= {f"{package} version": version(package) for package in ("gpt2zh", "torch", "deepspeed")}
+    ranks.check_same(facts | {"Python version": ".".join(platform.python_version_tuple()[:2])})
+
+    folder = RunFolder(Path(str(wanted.out_dir)).expanduser())
+    checkpoint, shape = None, wanted.model
+    with ranks.together():
+        if ranks.is_main:
+            closing.enter_context(folder.claimed())
+            checkpoint = find_checkpoint(folder)
+            shape = _model_shape(wanted, data, checkpoint, ranks)
+    saved, shape = ranks.from_main((checkpoint and checkpoint.manifest, shape))
+    with ranks.together():
+        if saved is None and folder.has_saved():
+            raise UserError(
+                f"{folder.path} holds this run's checkpoints, but not on the first host. "
+                "List this host first, or copy the folder to the first one."
+            )
+        resumed = RunState(**saved["state"]) if saved else None
+        config = resolve(wanted.model_copy(update={"model": shape}), data, ranks.size, resumed)
+        changes = changed_settings(saved, config, data) if saved and ranks.is_main else []
+        _check_tokenizer(folder, data, config)
+    ranks.check_same({"train.precision": config.train.precision, "train.compile": config.train.compile})
+
+    with ranks.together():
+        if ranks.is_main:
+            if saved and saved["world_size"] != ranks.size:
+                changes.append(f"ranks: {saved['world_size']} → {ranks.size}")
+            _begin(folder, config, data, checkpoint, changes, ranks)
+    return Run(config, data, folder, checkpoint)
+
+
+def _model_shape(
+    wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | None, ranks: Ranks
+) -> ModelConfig:
+    """A run that starts from another model has that model's shape."""
+    if wanted.train.init_from is None:
+        return wanted.model
+    if checkpoint:
+        shape = ModelConfig(**checkpoint.manifest["config"]["model"])
+    else:
+        start = open_model(Path(wanted.train.init_from).expanduser())
+        if start.tokenizer.fingerprint != data.tokenizer.fingerprint:
+            raise UserError(
+                f"The shards in {wanted.data.path} were packed with another tokenizer than that of "
+                f"train.init_from={wanted.train.init_from}. Pack them again with that model's tokenizer."
+            )
+        shape = start.build().config
+    ranks.say(f"The model's shape is that of train.init_from={wanted.train.init_from}.")
+    return shape.model_copy(update={"dropout": wanted.model.dropout})
+
+
+def _check_tokenizer(folder: RunFolder, data: PackedData, config: Config) -> None:
+    own = folder.path / SUBFOLDER
+    if kind_of(own) and load_tokenizer(own).fingerprint != data.tokenizer.fingerprint:
+        raise UserError(
+            f"The shards in {config.data.path} were packed with another tokenizer than {own}. "
+            "Pack them again with that one, or use another out_dir."
+        )
+
+
+def _begin(
+    folder: RunFolder,
+    config: Config,
+    data: PackedData,
+    checkpoint: ZeroCheckpoint | None,
+    changes: list[str],
+    ranks: Ranks,
+) -> None:
+    started_before = bool(folder.record()["events"])
+    step = checkpoint.step if checkpoint else 0
+    folder.add_event("start", step, changes=changes)
+    set_aside_newer(folder, step)
+    write_text(folder.path / "config.yaml", config.to_yaml())
+    if not kind_of(folder.path / SUBFOLDER):
+        save_tokenizer(data.tokenizer, folder.path / SUBFOLDER)
+    if checkpoint:
+        ranks.say(f"Resuming from {checkpoint.path}.")
+    elif started_before:
+        ranks.say(
+            f"The earlier job in {folder.path} ended before its first checkpoint: starting from step 0."
+        )
+    for change in changes:
+        ranks.say(f"Changed {change}")
+    if config.train.precision == "fp16" and ranks.device.type == "cpu":
+        ranks.say("warning: fp16 is slow on a CPU. train.precision=auto picks the fastest precision.")
+    if not len(data.val):
+        ranks.say("warning: the data has no validation part, so there will be no validation loss.")

@@ -1,0 +1,114 @@
+"""The run in wandb. Nothing that goes wrong here stops training."""
+
+import netrc
+import os
+import urllib.error
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+from gpt2zh.terminal import say
+from gpt2zh.train.config import Config
+
+_PROBE_SECONDS = 3
+_INIT_SECONDS = 15
+
+
+class WandbLog:
+    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+        self._run: Any = None
+        mode: str = config.wandb.mode
+        if mode == "auto":
+            mode = os.environ.get("WANDB_MODE") or "online"
+        if mode == "disabled":
+            return
+        if mode == "online" and (reason := _why_not_online()):
+            say(f"wandb: {reason}, so the run is logged offline in {folder / 'wandb'}.")
+            mode = "offline"
+        if mode != "online":
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        for attempt in dict.fromkeys([mode, "offline"]):
+            try:
+                self._start(config, folder, run_id, attempt)
+                return
+            except Exception as error:
+                then = "Training goes on without it" if attempt == "offline" else "Logging offline instead"
+                say(f"wandb could not start ({str(error).splitlines()[0]}). {then}.")
+
+    def _start(self, config: Config, folder: Path, run_id: str, mode: Any) -> None:
+        import wandb
+
+        self._run = wandb.init(
+            project=config.wandb.project or os.environ.get("WANDB_PROJECT") or "gpt2zh",
+            name=config.wandb.name or os.environ.get("WANDB_NAME") or folder.resolve().name,
+            id=run_id,
+            resume="allow" if mode == "online" else None,
+            mode=mode,
+            dir=folder,
+            config=config.model_dump(),
+            allow_val_change=True,
+            settings=wandb.Settings(silent=True, console="off", init_timeout=_INIT_SECONDS),
+        )
+        # wandb drops rows from before its own last step, which a resume repeats. So the axis is ours.
+        self._run.define_metric("step", hidden=True)
+        self._run.define_metric("*", step_metric="step")
+        if mode == "online":
+            say(f"wandb: {self._run.url}")
+
+    def add(self, row: dict[str, Any]) -> None:
+        if self._run:
+            try:
+                self._run.log(row)
+            except Exception as error:
+                say(f"wandb stopped working ({error}). Training goes on, and metrics.jsonl has every row.")
+                self._run = None
+
+    def add_samples(self, step: int, samples: list[dict[str, Any]]) -> None:
+        if self._run:
+            import wandb
+
+            columns = ["step", "prompt", "text"]
+            table = wandb.Table(columns=[*columns], data=[[row[name] for name in columns] for row in samples])
+            self.add({"step": step, "samples": table})
+
+    def close(self, *, failed: bool) -> None:
+        if self._run:
+            with suppress(Exception):
+                self._run.finish(exit_code=int(failed))
+
+
+def _why_not_online() -> str | None:
+    import wandb
+
+    server = wandb.setup().settings.base_url
+    if not (
+        os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or _logged_in(server)
+    ):
+        return "there is no API key (`wandb login` sets one)"
+    answered = Event()
+
+    def probe() -> None:
+        with suppress(OSError):
+            # Any answer will do, an error page too.
+            with suppress(urllib.error.HTTPError):
+                urllib.request.urlopen(server, timeout=_PROBE_SECONDS).close()
+            answered.set()
+
+    # In a thread, because no timeout covers a name look-up that hangs.
+    thread = Thread(target=probe, daemon=True)
+    thread.start()
+    thread.join(_PROBE_SECONDS)
+    return None if answered.is_set() else f"{server} does not answer"
+
+
+def _logged_in(server: str) -> bool:
+    try:
+        return (
+            netrc.netrc(os.environ.get("NETRC")).authenticators(urllib.parse.urlsplit(server).netloc)
+            is not None
+        )
+    except (OSError, netrc.NetrcParseError):
+        return False

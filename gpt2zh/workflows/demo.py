@@ -1,0 +1,31 @@
+"""The whole path on the bundled sample."""
+
+import os
+from pathlib import Path
+
+import torch
+
+import gpt2zh
+from gpt2zh.terminal import say
+from gpt2zh.train.config import EvalConfig
+from gpt2zh.train.folder import RunFolder
+from gpt2zh.workflows.prepare import write_sample_into
+from gpt2zh.workflows.run import run_all
+
+RANKS = 2
+
+
+def run_demo(out: Path) -> list[str]:
+    """Returns what the trained model writes."""
+    if torch.cuda.device_count() < RANKS:
+        # Two ranks cannot share a GPU.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    say(f"Training the demo preset on the bundled sample (model-written text) with {RANKS} ranks.")
+    folder = RunFolder(out)
+    with folder.claimed():
+        sample = write_sample_into(folder)
+    model_file = run_all([str(sample)], out, "demo", [], RANKS)
+    if model_file is None:
+        return []
+    model = gpt2zh.load(model_file)
+    return [model.generate(prompt, temperature=0.5, seed=0) for prompt in EvalConfig().prompts]

@@ -1,0 +1,43 @@
+"""Start training on this machine, through torchrun."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import torch
+from torch.distributed import run as torchrun
+from torch.distributed.elastic.multiprocessing.api import SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+from gpt2zh.errors import UserError
+from gpt2zh.train.hardware import cores
+
+
+def launch(config: str, overrides: Sequence[str], ranks: int | None) -> None:
+    """By default one rank for each GPU, or one for the whole CPU."""
+    ranks = ranks or max(torch.cuda.device_count(), 1)
+    # torchrun would give each rank one thread, however many cores there are.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(min(torch.get_num_threads(), cores()) // ranks, 1)))
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "300")
+    # A rank that fails says why; torchrun would bury that under a report of its own.
+    logging.disable(logging.ERROR)
+    arguments = [
+        *("--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"),
+        "--signals-to-handle=SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1",
+        *("--module", "gpt2zh.train", "--config", config, *overrides),
+    ]
+    try:
+        torchrun.run(torchrun.parse_args(arguments))
+    except SignalException as stop:
+        sys.exit(128 + stop.sigval)
+    except ChildFailedError as error:
+        rank, failure = error.get_first_failure()
+        if failure.exitcode > 0:
+            sys.exit(failure.exitcode)
+        raise UserError(
+            f"Rank {rank} was ended by {failure.signal_name()}. If the system ran out of memory, lower "
+            "train.micro_batch_size. Run the same command to continue."
+        ) from None
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,88 @@
+"""From a user's files to a model, in one folder."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from gpt2zh.data.shards import PackedData
+from gpt2zh.disk import write_text
+from gpt2zh.errors import UserError
+from gpt2zh.interop.zero_checkpoint import list_checkpoints
+from gpt2zh.model.gpt import flops_per_token
+from gpt2zh.settings import read_overrides, read_yaml, unflatten
+from gpt2zh.terminal import say
+from gpt2zh.train.config import Config, make_config, read_config
+from gpt2zh.train.folder import RunFolder
+from gpt2zh.workflows.launch import launch
+from gpt2zh.workflows.prepare import DATA, prepare
+
+# The fewest training tokens that each preset is worth its cost for.
+_PRESET_TOKENS = {"fast-medium": 2e9, "fast-small": 1e8, "fast-tiny": 1e6, "demo": 0}
+_MAX_EPOCHS = 4
+# Roughly 20 tokens a parameter, beyond which a larger model would be the better buy.
+_TOKENS_PER_FLOP = 20 / 6
+# About half an hour on a laptop.
+_CPU_FLOPS = 4e14
+
+
+def run_all(
+    inputs: Sequence[str], out: Path, source: str | None, arguments: Sequence[str], ranks: int | None
+) -> Path | None:
+    """Returns the model file, or None if training was stopped before its end."""
+    if not inputs:
+        raise UserError("No text was named. Give files or folders first: gpt2zh run my_texts/ --out DIR")
+    overrides = read_overrides(arguments)
+    if taken := {"out_dir", "data.path"} & overrides.keys():
+        raise UserError(
+            f"`run` sets {min(taken)} itself, from --out. To train on packed data, use `gpt2zh train`."
+        )
+    settings = read_config(source) if source else None
+    # A mistake in the settings should show now, not after the corpus has been cleaned.
+    init_from = _first_fitting([settings] if settings is not None else None, overrides).train.init_from
+
+    folder = RunFolder(out)
+    with folder.claimed():
+        prepare(inputs, folder, init_from)
+        chosen = out / "chosen.yaml"
+        # A run keeps its preset and length when it comes back on other hardware.
+        if settings is None and not (chosen.exists() and folder.has_saved()):
+            write_text(
+                chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides)), sort_keys=False)
+            )
+    launch(source or str(chosen), [*arguments, f"data.path={out / DATA}", f"out_dir={out}"], ranks)
+    finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
+        read_yaml(out / "config.yaml")["train.steps"]
+    )
+    return folder.model_file if finished else None
+
+
+def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str, Any]) -> Config:
+    """The overrides must suit at least one of the configs that they may come to lie on."""
+    *others, last = candidates or [read_config(preset) for preset in _PRESET_TOKENS]
+    for settings in others:
+        try:
+            return make_config(settings, overrides)
+        except UserError:
+            continue
+    return make_config(last, overrides)
+
+
+def choose(data: PackedData, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The largest preset that the corpus and the hardware bear, with a length to match."""
+    on_gpu, tokens = torch.cuda.is_available(), len(data.train)
+    preset = next(
+        preset
+        for preset, needed in _PRESET_TOKENS.items()
+        if tokens >= needed and (on_gpu or preset in ("fast-tiny", "demo"))
+    )
+    settings = read_config(preset)
+    config = make_config(settings, overrides)
+    flops = flops_per_token(config.model, data.tokenizer.vocab_size)
+    budget = min(_MAX_EPOCHS * tokens, _TOKENS_PER_FLOP * flops, math.inf if on_gpu else _CPU_FLOPS / flops)
+    steps = math.ceil(budget / (config.train.global_batch_size * config.model.block_size))
+    say(f"Chose the {preset} preset for {tokens:,} tokens on {'GPU' if on_gpu else 'CPU'}.")
+    return settings | {"train.steps": steps, "train.epochs": None}

@@ -1,0 +1,44 @@
+import json
+import os
+
+import pytest
+
+# No test may reach a wandb account, whatever the developer's own set-up.
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ.update(NETRC=os.devnull, WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+
+
+@pytest.fixture(autouse=True)
+def on_cpu_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture(scope="session")
+def sample_corpus(tmp_path_factory):
+    from gpt2zh.workflows.sample import compose_sample
+
+    file = tmp_path_factory.mktemp("sample") / "sample.jsonl"
+    file.write_text("".join(json.dumps({"text": text}) + "\n" for text in compose_sample()[:200]))
+    return file
+
+
+@pytest.fixture(scope="session")
+def packed(sample_corpus):
+    """Shards of a small corpus. The vocabulary is no multiple of 64, so the model pads it."""
+    from gpt2zh.data.pack import pack
+    from gpt2zh.tokenizer.train import train_tokenizer
+
+    tokenizer = train_tokenizer([sample_corpus], sample_corpus.parent / "tokenizer", 1300)
+    pack([sample_corpus], tokenizer, sample_corpus.parent / "data", shard_tokens=5000)
+    return sample_corpus.parent / "data"
+
+
+@pytest.fixture
+def new_run(tmp_path, packed):
+    """Makes a tiny run, each in a folder of its own."""
+    from tests.support.runs import Run
+
+    folders = (tmp_path / f"run{number}" for number in range(1000))
+    return lambda settings=None: Run(next(folders), packed, settings)

@@ -1,0 +1,98 @@
+"""Real ranks under DeepSpeed against a plain PyTorch loop."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from tests.support import faults
+from tests.support.reference import train_reference
+from tests.support.runs import MUON
+
+# Below every gradient norm of these runs, so that each step is clipped.
+CLIPPED = {"optim.grad_clip": 0.3, "optim.weight_decay": 0.1}
+RECIPES = {
+    "gpt2-adamw": {},
+    "gpt2-muon": {"optim.name": "muon"},
+    "modern-adamw": {"model.arch": "modern"},
+    "modern-muon": {**MUON, "model.n_kv_head": 1},
+}
+
+
+def distance(weights, others):
+    return sum((weights[name] - others[name]).square().sum() for name in weights).sqrt().item()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "ranks"),
+    [*((recipe, 2) for recipe in RECIPES), ("gpt2-adamw", 1), ("modern-muon", 1), ("modern-muon", 4)],
+)
+def test_fp32_matches_a_plain_loop(new_run, recipe, ranks):
+    run = new_run({**RECIPES[recipe], **CLIPPED}).train(ranks=ranks)
+    losses, norms, weights = train_reference(run)
+    assert min(norms) > CLIPPED["optim.grad_clip"]
+    assert run.series() == pytest.approx(losses, abs=1e-5)
+    assert run.series("train/grad_norm") == pytest.approx(norms, rel=1e-4)
+    torch.testing.assert_close(run.weights(), weights, rtol=0, atol=1e-4 if "muon" in recipe else 1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["gpt2-adamw", "gpt2-muon", "modern-muon"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 3e-3), ("bf16", 3e-2)])
+def test_16_bits_follow_the_plain_loop(new_run, recipe, precision, tolerance):
+    run = new_run({**RECIPES[recipe], **CLIPPED, "train.precision": precision}).train(ranks=2)
+    losses, norms, _ = train_reference(run)
+    assert run.series() == pytest.approx(losses, abs=tolerance)
+    assert run.series("train/grad_norm") == pytest.approx(norms, rel=3 * tolerance)
+    assert ("fp16 is slow on a CPU" in run.output) == (precision == "fp16")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "stage"),
+    [("gpt2-adamw", 2), ("gpt2-muon", 2), *(("modern-muon", stage) for stage in range(4))],
+)
+def test_an_overflow_on_one_rank_skips_the_step_everywhere(new_run, recipe, stage):
+    scaling = {"deepspeed.fp16.initial_scale_power": 12, "deepspeed.fp16.loss_scale_window": 3}
+    run = new_run({**RECIPES[recipe], **scaling, "train.precision": "fp16", "train.zero_stage": stage})
+    run.train({"train.steps": 9}, ranks=2, prelude=partial(faults.overflow, [3], rank=1))
+    assert run.series("train/skipped_steps") == [0, 0, 1, 1, 1, 1, 1, 1, 1]
+    assert run.series("train/loss_scale") == [4096, 4096, 2048, 2048, 2048, 2048, 4096, 4096, 4096]
+    assert 3 not in run.steps("train/grad_norm")
+    # Momentum that depended on the scale, or a step half taken, would show in what follows.
+    losses, norms, weights = train_reference(run, skipped_steps=[3])
+    assert run.series() == pytest.approx(losses, abs=3e-3)
+    assert run.series("train/grad_norm") == pytest.approx(norms, rel=1e-2)
+    assert distance(run.weights(), weights) < distance(run.weights(), train_reference(run)[2]) / 5
+
+
+SWITCHES = {
+    "stage 0": {"train.zero_stage": 0},
+    "stage 1": {"train.zero_stage": 1},
+    "stage 3": {"train.zero_stage": 3},
+    "offload": {"train.offload_optimizer": True},
+    "stage 3, offload": {"train.zero_stage": 3, "train.offload_optimizer": True},
+    "activation checkpointing": {"train.activation_checkpointing": True},
+    "passed through": {"deepspeed.zero_optimization.reduce_bucket_size": 2000},
+}
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.parametrize(
+    ("recipe", "precision", "tolerance"),
+    [("gpt2-adamw", "fp32", 1e-5), ("modern-muon", "fp32", 1e-4), ("gpt2-adamw", "bf16", 5e-3)],
+)
+def test_a_switch_gives_stage_2s_losses_and_model(new_run, switch, recipe, precision, tolerance):
+    # Three ranks cut most parameters unevenly.
+    settings = {
+        "train.global_batch_size": 12,
+        "model.dropout": 0.1,
+        "eval.every": 4,
+        "train.precision": precision,
+    }
+    plain = new_run({**RECIPES[recipe], **settings}).train(ranks=3)
+    switched = new_run({**RECIPES[recipe], **settings, **SWITCHES[switch]}).train(ranks=3)
+    for name in ("train/loss", "val/loss"):
+        assert switched.series(name) == pytest.approx(plain.series(name), abs=tolerance)
+    assert switched.series("train/grad_norm") == pytest.approx(
+        plain.series("train/grad_norm"), rel=10 * tolerance
+    )
+    torch.testing.assert_close(switched.weights(), plain.weights(), rtol=0, atol=2 * tolerance)
