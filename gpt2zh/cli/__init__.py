@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gpt2zh.cli import clean, convert, demo, generate, pack, run, tokenizer, train
+from gpt2zh.cli import clean, convert, demo, doctor, generate, pack, run, tokenizer, train
 from gpt2zh.errors import UserError
 from gpt2zh.terminal import say
 
@@ -20,7 +20,16 @@ app = typer.Typer(
 tokenizer_app = typer.Typer(help="Train a tokenizer.", no_args_is_help=True)
 tokenizer_app.command()(tokenizer.train)
 app.add_typer(tokenizer_app, name="tokenizer")
-for command in (demo.demo, run.run, clean.clean, pack.pack, train.train, convert.convert, generate.generate):
+for command in (
+    demo.demo,
+    run.run,
+    clean.clean,
+    pack.pack,
+    train.train,
+    convert.convert,
+    generate.generate,
+    doctor.doctor,
+):
     app.command()(command)
 
 
