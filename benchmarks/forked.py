@@ -15,7 +15,9 @@ from pathlib import Path
 from unittest import mock
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["gpt2zh.cli", "gpt2zh.workflows.train", "deepspeed", "wandb"])
+_CONTEXT.set_forkserver_preload(
+    ["gpt2zh.cli", "gpt2zh.workflows.train", "torch._dynamo", "deepspeed.runtime.engine", "wandb"]
+)
 _ONE_CPU_THREAD = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
 
 
@@ -28,9 +30,7 @@ def free_port() -> int:
 class ForkedJob:
     """`train_ddp.py` with `arguments`, in which `{rank}` is filled in. Each rank first calls `prelude`."""
 
-    def __init__(
-        self, arguments: Sequence[str], ranks: int = 1, prelude: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, arguments: Sequence[str], ranks: int = 1, prelude: Callable[[], None] | None = None) -> None:
         with mock.patch.dict(os.environ, _ONE_CPU_THREAD):
             forkserver.ensure_running()
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
@@ -40,9 +40,7 @@ class ForkedJob:
         for rank in range(ranks):
             own = [argument.replace("{rank}", str(rank)) for argument in arguments]
             environment = shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
-            process = _CONTEXT.Process(
-                target=_rank, args=(own, environment, self._log.name, prelude), daemon=True
-            )
+            process = _CONTEXT.Process(target=_rank, args=(own, environment, self._log.name, prelude), daemon=True)
             process.start()
             self.processes.append(process)
 
@@ -70,9 +68,7 @@ class ForkedJob:
             process.join()
 
 
-def _rank(
-    arguments: list[str], environment: dict[str, str], log: str, prelude: Callable[[], None] | None
-) -> None:
+def _rank(arguments: list[str], environment: dict[str, str], log: str, prelude: Callable[[], None] | None) -> None:
     from gpt2zh.cli import main
 
     os.environ.clear()

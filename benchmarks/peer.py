@@ -6,7 +6,6 @@ It takes its job as JSON and prints its result as JSON.
 
 import json
 import math
-import resource
 import sys
 import time
 from pathlib import Path
@@ -18,6 +17,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from gpt2zh.data.order import NO_TARGET, TrainingSamples, validation_rows
 from gpt2zh.data.shards import PackedData
+from gpt2zh.train.hardware import peak_memory_bytes
 
 
 def run(job: dict[str, Any]) -> dict[str, Any]:
@@ -50,9 +50,7 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         with torch.autocast(device, torch.bfloat16):
             logits = model(rows[:, :-1].clamp(min=0)).logits
         targets = rows[:, 1:].flatten()
-        return F.cross_entropy(
-            logits.flatten(0, 1).float(), targets, ignore_index=NO_TARGET, reduction=reduction
-        )
+        return F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=NO_TARGET, reduction=reduction)
 
     # The loss is inside the compiled graph, which is the faster way to run this model.
     training_loss = torch.compile(loss_of) if job["compile"] else loss_of
@@ -74,7 +72,7 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
 
-    result: dict[str, Any] = {"step_seconds": seconds, "peak_bytes": peak_bytes()}
+    result: dict[str, Any] = {"step_seconds": seconds, "peak_bytes": peak_memory_bytes()}
     if job["eval_tokens"]:
         model.eval()
         rows = torch.from_numpy(validation_rows(data.val, block, job["eval_tokens"])).to(device)
@@ -82,12 +80,6 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
             nats = sum(loss_of(part, "sum").item() for part in rows.split(micro))
         result["val_loss"] = nats / (rows[:, 1:] != NO_TARGET).sum().item()
     return result
-
-
-def peak_bytes() -> int:
-    if torch.cuda.is_available():
-        return torch.cuda.max_memory_allocated()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 if __name__ == "__main__":

@@ -1,17 +1,42 @@
 """Run the product or the peer in a process of its own, on the same job."""
 
+import argparse
 import json
+import os
+import statistics
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
+from gpt2zh.tokenizer.train import train_tokenizer
+from gpt2zh.train.metrics import StepLog
+from gpt2zh.workflows.sample import write_sample
 
 ROOT = Path(__file__).parent.parent
+WARM_UP_STEPS = 5
+EVAL_TOKENS = 1 << 18
+SHAPES: dict[str, dict[str, Any]] = {
+    "bench": {},
+    "wide": {"n_embd": 512, "n_head": 8},
+    "gpt2-small": {
+        "n_layer": 12,
+        "n_head": 12,
+        "n_embd": 768,
+        "block_size": 1024,
+        "batch": 32,
+        "micro_batch": 32,
+    },
+    # Only shows that the benchmarks still run.
+    "smoke": {"n_layer": 1, "n_embd": 32, "block_size": 32, "compile": False},
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +52,11 @@ class Job:
     batch: int = 16
     micro_batch: int = 16
     compile: bool = True
-    eval_tokens: int = 1 << 18
+    eval_tokens: int = EVAL_TOKENS
+
+    @property
+    def step_tokens(self) -> int:
+        return self.batch * self.block_size
 
 
 def run_peer(job: Job, lr: float = 1e-3) -> dict[str, Any]:
@@ -42,3 +71,90 @@ def peer_loss(job: Job, lr: float, work: Path) -> float:
     if not kept.exists():
         kept.write_text(json.dumps({**key, "val_loss": run_peer(job, lr)["val_loss"]}))
     return json.loads(kept.read_text())["val_loss"]
+
+
+def run_product(job: Job, preset: str, *settings: str, ranks: int = 1, threads: int | None = None) -> dict[str, Any]:
+    """Train through torchrun and train_ddp.py, as a user does, and read the figures from metrics.jsonl."""
+    with tempfile.TemporaryDirectory() as folder:
+        values = {
+            "data.path": job.data,
+            "out_dir": folder,
+            **{f"model.{key}": getattr(job, key) for key in ("n_layer", "n_head", "n_embd", "block_size")},
+            "model.dropout": 0,
+            "train.steps": job.steps,
+            "train.global_batch_size": job.batch,
+            "train.micro_batch_size": job.micro_batch,
+            "train.precision": "bf16",
+            "train.compile": job.compile,
+            "eval.every": job.steps if job.eval_tokens else 0,
+            "eval.max_tokens": max(job.eval_tokens, 1),
+            "eval.sample_tokens": 0,
+            "log.every": WARM_UP_STEPS,
+            "wandb.mode": "disabled",
+        }
+        launcher = [
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr=127.0.0.1",
+            f"--nproc-per-node={ranks}",
+        ]
+        arguments = ["--config", preset, *(f"{key}={value}" for key, value in values.items()), *settings]
+        environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+        done = subprocess.run(
+            [sys.executable, *launcher, "train_ddp.py", *arguments],
+            cwd=ROOT,
+            env=environment,
+            capture_output=True,
+        )
+        if done.returncode:
+            sys.exit(done.stderr.decode())
+        rows = StepLog(Path(folder, "metrics.jsonl")).rows()
+    training = [row for row in rows if "train/loss" in row]
+    step_seconds: list[float] = []
+    for row in training:
+        step_seconds += [job.step_tokens / row["perf/tokens_per_s"]] * (row["step"] - len(step_seconds))
+    warm = [row for row in training if row["step"] > WARM_UP_STEPS] or training
+    return {
+        "step_seconds": step_seconds,
+        "peak_bytes": training[-1]["perf/peak_memory_gb"] * 1e9,
+        "mfu": statistics.mean(row["perf/mfu"] for row in warm),
+        "data_wait": statistics.mean(row["perf/data_wait"] for row in warm),
+        "val_loss": rows[-1].get("val/loss"),
+    }
+
+
+def seconds_a_step(results: Sequence[dict[str, Any]]) -> float:
+    """The median over several runs of each one's mean step, once it is warm."""
+    return statistics.median(statistics.mean(result["step_seconds"][WARM_UP_STEPS:]) for result in results)
+
+
+def interleave(rounds: int, *sides: Callable[[], dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Each side's results, run in turns so that a machine that drifts treats them alike."""
+    results = [[side() for side in sides] for _ in range(rounds)]
+    return [list(side) for side in zip(*results, strict=True)]
+
+
+def job_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpus", nargs="*", help="text to train on (default: the bundled sample)")
+    parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="keeps the shards and the peer's losses")
+    parser.add_argument("--shape", choices=SHAPES, default="bench")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side is timed for")
+    parser.add_argument("--timed-steps", type=int, default=40, help="steps in each turn")
+    return parser
+
+
+def timed_job(options: argparse.Namespace, vocab_size: int = 8192) -> Job:
+    """Pack the corpus, unless that is done, and describe one timed turn."""
+    work = options.work.resolve()
+    work.mkdir(parents=True, exist_ok=True)
+    corpus = options.corpus or [work / "sample.jsonl"]
+    if not options.corpus and not corpus[0].exists():
+        write_sample(corpus[0])
+    # The sample is too small for a real vocabulary.
+    size = vocab_size if options.corpus else None
+    tokenizer = train_tokenizer(corpus, work / f"tokenizer-{size or 'sample'}", size)
+    data = work / f"data-{size or 'sample'}"
+    pack(corpus, tokenizer, data)
+    return Job(str(data), WARM_UP_STEPS + options.timed_steps, eval_tokens=0, **SHAPES[options.shape])

@@ -49,9 +49,7 @@ class _TextLoader(yaml.SafeLoader):
         keys = [key for key, _ in node.value]
         for index, key in enumerate(keys):
             if any(key.value == earlier.value for earlier in keys[:index]):
-                raise yaml.MarkedYAMLError(
-                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
@@ -67,9 +65,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
     except yaml.YAMLError:
         raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(tree, dict):
-        raise UserError(
-            f"{file} holds no settings. Write `key: value` lines, with an ASCII colon and a space."
-        )
+        raise UserError(f"{file} holds no settings. Write `key: value` lines, with an ASCII colon and a space.")
     return flatten(tree)
 
 
@@ -78,9 +74,7 @@ def read_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals:
-            raise UserError(
-                f"`{argument}` is not KEY=VALUE. Write a setting like optim.lr=3e-4, without spaces."
-            )
+            raise UserError(f"`{argument}` is not KEY=VALUE. Write a setting like optim.lr=3e-4, without spaces.")
         values[key] = None if value == "null" else value
     return values
 
@@ -125,17 +119,13 @@ def build(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
         path = ".".join(map(str, problems[0]["loc"]))
         key = next((key for key in values if f"{path}.".startswith(f"{key}.")), path)
         wanted = [problem["msg"] for problem in problems if problem["loc"][:2] == problems[0]["loc"][:2]]
-        reason = ", or ".join(
-            message.removeprefix("Input should be ").split(", unable")[0] for message in wanted
-        )
+        reason = ", or ".join(message.removeprefix("Input should be ").split(", unable")[0] for message in wanted)
         raise UserError(f"{key}={values.get(key)} is not valid. It should be {reason}.") from None
 
 
 def _suggestion(key: str, known: list[str]) -> str:
     if key.endswith("vocab_size"):
-        return (
-            "The vocabulary size comes from the tokenizer: set it with `gpt2zh tokenizer train --vocab-size`."
-        )
+        return "The vocabulary size comes from the tokenizer: set it with `gpt2zh tokenizer train --vocab-size`."
     name = key.rpartition(".")[2]
     close = [
         other for other in known if other.endswith(f".{name}") or other.startswith(f"{key}.")

@@ -101,9 +101,7 @@ class Stage:
         if not out.is_dir():
             raise UserError(f"{self.out} is a file. Give --out a new or empty folder.")
         if os.path.ismount(out) or out == Path.cwd():
-            raise UserError(
-                f"{self.out} cannot be replaced while it is in use. Give --out a folder inside it."
-            )
+            raise UserError(f"{self.out} cannot be replaced while it is in use. Give --out a folder inside it.")
         if any(Path(file["path"]).is_relative_to(out) for file in self.inputs):
             raise UserError(f"{self.out} holds an input of this command. Give --out another folder.")
         ours = {MANIFEST, *read_manifest(out, self.kind)["files"]} if kind_of(out) == self.kind else set()

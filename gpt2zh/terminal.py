@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -18,7 +19,9 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    # A closed pipe or terminal must not cost a run its last checkpoint.
+    with suppress(OSError):
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 class Progress:

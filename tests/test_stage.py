@@ -54,9 +54,7 @@ def test_a_failed_stage_leaves_the_earlier_output_whole(stage, tmp_path, failure
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize(
-    "holds", ["a file", "a file beside ours", "another kind", "another's manifest", "a link"]
-)
+@pytest.mark.parametrize("holds", ["a file", "a file beside ours", "another kind", "another's manifest", "a link"])
 def test_a_folder_that_holds_something_else_is_refused_and_unharmed(stage, tmp_path, holds):
     stage.out.mkdir()
     if holds in ("a file beside ours", "another kind"):

@@ -1,4 +1,4 @@
-"""The command line: arguments and printing. Commands import what they need when they run, so help is instant."""
+"""The command line: arguments and printing. Commands import late, so that help is instant."""
 
 import io
 import sys

@@ -29,9 +29,7 @@ def clean(
     workers: Annotated[
         int | None, Option(metavar="N", help="Processes to clean with.", show_default="one a core, up to 8")
     ] = None,
-    min_characters: Annotated[
-        int, Option(metavar="N", help="Drop shorter documents.")
-    ] = CleanSettings.min_characters,
+    min_characters: Annotated[int, Option(metavar="N", help="Drop shorter documents.")] = CleanSettings.min_characters,
     max_characters: Annotated[
         int, Option(metavar="N", help="Split longer documents at paragraph ends.")
     ] = CleanSettings.max_characters,

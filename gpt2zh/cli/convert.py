@@ -7,9 +7,7 @@ from gpt2zh.terminal import printable
 
 
 def convert(
-    source: Annotated[
-        Path, Argument(metavar="RUN_OR_CHECKPOINT", help="A run stands for its newest checkpoint.")
-    ],
+    source: Annotated[Path, Argument(metavar="RUN_OR_CHECKPOINT", help="A run stands for its newest checkpoint.")],
     out: Annotated[Path, Option(metavar="FILE.safetensors", help="The file to write.")],
 ) -> None:
     """Turn a ZeRO checkpoint into one file that is enough to generate.

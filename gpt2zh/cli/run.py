@@ -13,9 +13,7 @@ def run(
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
     config: Annotated[str | None, Option(help="A YAML file or a preset; by default, one that suits.")] = None,
-    ranks: Annotated[
-        int | None, Option(min=1, help="Processes to train with; by default, one a GPU.")
-    ] = None,
+    ranks: Annotated[int | None, Option(min=1, help="Processes to train with; by default, one a GPU.")] = None,
 ) -> None:
     """Go from text to a model: clean, train a tokenizer, pack and train. Run it again to continue.
 

@@ -4,9 +4,7 @@ from typer import Argument, Option
 
 
 def train(
-    overrides: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings to change.")
-    ] = None,
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings to change.")] = None,
     config: Annotated[str | None, Option(help="A YAML file or a preset's name.")] = None,
     # The deepspeed launcher passes this; LOCAL_RANK in the environment says the same.
     local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,

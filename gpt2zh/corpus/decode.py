@@ -28,24 +28,18 @@ _SIGNS_OF_THE_OTHER = {
     reader: "[{}]".format("，。".encode(writer).decode(reader))
     for reader, writer in [("gb18030", "big5"), ("big5", "gb18030"), ("cp950", "gb18030")]
 }
-_ARCHIVES = re.compile(
-    rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|Rar!\x1a|7z\xbc\xaf|(?s:.{257})ustar[\0 ]"
-)
+_ARCHIVES = re.compile(rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|Rar!\x1a|7z\xbc\xaf|(?s:.{257})ustar[\0 ]")
 
 
 def codec_name(encoding: str) -> str:
     try:
         b"\0\0\0\0".decode(encoding)
     except (LookupError, ValueError):
-        raise UserError(
-            f"--encoding {encoding} is not an encoding. Try gb18030, big5 or utf-16-le."
-        ) from None
+        raise UserError(f"--encoding {encoding} is not an encoding. Try gb18030, big5 or utf-16-le.") from None
     name = codecs.lookup(encoding).name
     # Files said to be GBK or GB2312 often use GB18030, which holds both.
     # Python's utf-16 and utf-32 refuse a file with no mark, and one with a mark needs no --encoding.
-    return {"gbk": "gb18030", "gb2312": "gb18030", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(
-        name, name
-    )
+    return {"gbk": "gb18030", "gb2312": "gb18030", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
 
 
 def open_text(raw: IO[bytes], name: object, encoding: str | None) -> TextIO:

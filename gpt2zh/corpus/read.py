@@ -22,9 +22,7 @@ _MOST_WARNINGS = 20
 class Reader:
     """Reads files in order, and says what it had to skip."""
 
-    def __init__(
-        self, files: Sequence[Path], fields: Sequence[str] = (), encoding: str | None = None
-    ) -> None:
+    def __init__(self, files: Sequence[Path], fields: Sequence[str] = (), encoding: str | None = None) -> None:
         self._files = files
         self._fields = fields or ["text"]
         self._encoding = codec_name(encoding) if encoding else None

@@ -77,7 +77,5 @@ def _write_splits(
             documents[split] += 1
         for split, writer in writers.items():
             writer.write(np.array(ids[split], dtype=dtype))
-    splits = {
-        split: {"documents": documents[split], **writer.describe()} for split, writer in writers.items()
-    }
+    splits = {split: {"documents": documents[split], **writer.describe()} for split, writer in writers.items()}
     return splits, lowest, highest

@@ -21,9 +21,7 @@ class LanguageModel:
         """Scores for the token after each of `ids`: positions × vocabulary."""
         block_size = self._model.config.block_size
         if not 0 < len(ids) <= block_size:
-            raise UserError(
-                f"Give from 1 to {block_size} ids, which is this model's context, not {len(ids)}."
-            )
+            raise UserError(f"Give from 1 to {block_size} ids, which is this model's context, not {len(ids)}.")
         return self._model(torch.as_tensor(ids, dtype=torch.long, device=self._device)[None])[0]
 
     def generate(

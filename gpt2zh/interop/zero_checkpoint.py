@@ -113,10 +113,7 @@ class ZeroCheckpoint:
     def _shards(self) -> list[tuple[dict[str, Fragment], dict[str, list[Tensor]]]]:
         stage = self.manifest["config"]["train"]["zero_stage"]
         holders = self.manifest["world_size"] if stage else 1
-        return [
-            (fragments(self.shapes, stage, rank, holders), self._shard(stage, rank))
-            for rank in range(holders)
-        ]
+        return [(fragments(self.shapes, stage, rank, holders), self._shard(stage, rank)) for rank in range(holders)]
 
     def _shard(self, stage: int, rank: int) -> dict[str, list[Tensor]]:
         ending = f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" if stage else "mp_rank_00_model_states.pt"

@@ -59,21 +59,15 @@ def write_model_file(saved: SavedModel, path: Path) -> None:
         scratch.touch()
         mode = scratch.stat().st_mode
         try:
-            save_file(
-                {**saved.weights, _TOKENIZER_TENSOR: tokenizer}, scratch, {_METADATA_KEY: json.dumps(about)}
-            )
+            save_file({**saved.weights, _TOKENIZER_TENSOR: tokenizer}, scratch, {_METADATA_KEY: json.dumps(about)})
         except SafetensorError as error:
-            raise UserError(
-                f"Could not write {path} ({error}). Free some disk space and try again."
-            ) from None
+            raise UserError(f"Could not write {path} ({error}). Free some disk space and try again.") from None
         scratch.chmod(mode)
 
 
 def read_model_file(path: Path) -> SavedModel:
     if not _is_model_file(path):
-        raise UserError(
-            f"{path} is not a gpt2zh model file, or it is cut short. Give a file made by `gpt2zh convert`."
-        )
+        raise UserError(f"{path} is not a gpt2zh model file, or it is cut short. Give a file made by `gpt2zh convert`.")
     with safe_open(path, "pt") as file:
         names = file.keys()
         weights = {name: file.get_tensor(name) for name in names}

@@ -29,6 +29,15 @@ def linear(config: ModelConfig, inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias=not config.modern)
 
 
+def gelu(x: Tensor) -> Tensor:
+    """GPT-2's GELU, the one with tanh."""
+    if not torch.compiler.is_compiling():
+        return F.gelu(x, approximate="tanh")
+    # The same function, since 1 + tanh(u) = 2 sigmoid(2u), and half the cost once it is fused.
+    wide = x.float()
+    return (wide * torch.sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3))).to(x.dtype)
+
+
 def rotate(x_BTHK: Tensor, rotation: Rotation) -> Tensor:
     cos, sin = rotation
     first, second = x_BTHK.chunk(2, dim=-1)
@@ -49,8 +58,7 @@ class Attention(nn.Module):
 
     def forward(self, x_BTD: Tensor, rotation: Rotation | None) -> Tensor:
         q_BTHK, k_BTHK, v_BTHK = (
-            project(x_BTD).unflatten(-1, (-1, self.head_size))
-            for project in (self.query, self.key, self.value)
+            project(x_BTD).unflatten(-1, (-1, self.head_size)) for project in (self.query, self.key, self.value)
         )
         if rotation is not None:
             q_BTHK = rotate(self.query_norm(q_BTHK), rotation)
@@ -68,7 +76,7 @@ class MLP(nn.Module):
 
     def forward(self, x_BTD: Tensor) -> Tensor:
         if self.gate is None:
-            return self.out(F.gelu(self.up(x_BTD), approximate="tanh"))
+            return self.out(gelu(self.up(x_BTD)))
         return self.out(F.silu(self.gate(x_BTD)) * self.up(x_BTD))
 
 

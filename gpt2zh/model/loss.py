@@ -19,14 +19,16 @@ _SLICE_TOKENS = {"cpu": 512, "cuda": 4096}
 
 def token_losses(logits_NV: Tensor, targets_N: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
     """Each token's loss in fp32, and the gradient of their sum with respect to the logits."""
-    ids_V = torch.arange(logits_NV.shape[1], device=logits_NV.device)
+    # As floats, which compile to faster comparisons and are exact up to 16 million.
+    ids_V = torch.arange(logits_NV.shape[1], device=logits_NV.device).float()
+    targets_N1 = targets_N[:, None]
     scores_NV = logits_NV.float()
     if vocab_size < len(ids_V):
         scores_NV = scores_NV.masked_fill(ids_V >= vocab_size, -torch.inf)
-    counted_N1 = targets_N[:, None] >= 0
-    log_p_NV = scores_NV.log_softmax(dim=1)
-    losses_N1 = -log_p_NV.gather(1, targets_N[:, None].clamp(min=0))
-    gradient_NV = (log_p_NV.exp() - (ids_V == targets_N[:, None]).float()) * counted_N1
+    counted_N1 = (targets_N1 >= 0).float()
+    log_total_N1 = scores_NV.logsumexp(dim=1, keepdim=True)
+    losses_N1 = log_total_N1 - scores_NV.gather(1, targets_N1.clamp(min=0))
+    gradient_NV = ((scores_NV - log_total_N1).exp() - (ids_V == targets_N1.float()).float()) * counted_N1
     return losses_N1 * counted_N1, gradient_NV.to(logits_NV.dtype)
 
 

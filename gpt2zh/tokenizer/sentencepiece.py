@@ -95,8 +95,6 @@ def train_sentencepiece(texts: Iterable[str], vocab_size: int, *, exact: bool) -
                 f"This text is too small for {vocab_size} pieces. Use --vocab-size {possible[1]} or less."
             ) from None
         if "empty()" in str(error):
-            raise UserError(
-                "The corpus has no text that a tokenizer can learn from. Check the files."
-            ) from None
+            raise UserError("The corpus has no text that a tokenizer can learn from. Check the files.") from None
         raise
     return SentencePieceTokenizer(model.getvalue())

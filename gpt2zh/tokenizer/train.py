@@ -42,18 +42,14 @@ def _train(texts: list[str], characters: int, vocab_size: int | None) -> Tokeniz
     tokenizer = train_sentencepiece(texts, suitable_size(characters, _alphabet_size(texts)), exact=False)
     if vocab_size is not None:
         # The trainer's own answer to such a size names none that works.
-        raise UserError(
-            f"A vocabulary cannot have {vocab_size} pieces. Use --vocab-size {tokenizer.vocab_size}."
-        )
+        raise UserError(f"A vocabulary cannot have {vocab_size} pieces. Use --vocab-size {tokenizer.vocab_size}.")
     return tokenizer
 
 
 def sample_evenly(texts: Iterable[str], limit: int) -> tuple[list[str], int]:
     """Up to `limit` bytes from all over `texts`, in order, and how many characters `texts` had in all."""
     slices = (
-        text[start : start + _SLICE_CHARACTERS]
-        for text in texts
-        for start in range(0, len(text), _SLICE_CHARACTERS)
+        text[start : start + _SLICE_CHARACTERS] for text in texts for start in range(0, len(text), _SLICE_CHARACTERS)
     )
     # Each slice draws a lot, and the lowest lots give way: one pass, with no need to know the total.
     lots = random.Random(0)

@@ -61,9 +61,7 @@ class CheckpointWriter:
         sizes = ranks.gather({name: buffer.tell() for name, buffer in to_send.items()})
         for sender, name, size in [(rank, *file) for rank, sent in enumerate(sizes) for file in sent.items()]:
             if ranks.rank == sender:
-                dist.send(
-                    torch.frombuffer(to_send[name].getbuffer(), dtype=torch.uint8), 0, group=ranks.hosts
-                )
+                dist.send(torch.frombuffer(to_send[name].getbuffer(), dtype=torch.uint8), 0, group=ranks.hosts)
             elif ranks.is_main:
                 received = bytearray(size)
                 dist.recv(torch.frombuffer(received, dtype=torch.uint8), sender, group=ranks.hosts)

@@ -28,9 +28,7 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 def _list_of_texts(value: Any) -> Any:
     """On the command line a list is `[a,b]`, and anything else is a list of one."""
     if isinstance(value, str):
-        return (
-            [part.strip(" \"'") for part in value[1:-1].split(",") if part] if value[:1] == "[" else [value]
-        )
+        return [part.strip(" \"'") for part in value[1:-1].split(",") if part] if value[:1] == "[" else [value]
     return value
 
 
@@ -79,7 +77,7 @@ class CheckpointConfig(Settings):
 class EvalConfig(Settings):
     every: CountOrZero = 500
     max_tokens: Count = 1 << 18
-    prompts: Annotated[list[str], BeforeValidator(_list_of_texts)] = ["春天", "从前", "今天"]
+    prompts: Annotated[list[str], BeforeValidator(_list_of_texts)] = Field(["春天", "从前", "今天"])
     sample_tokens: CountOrZero = 60
 
 
@@ -111,7 +109,7 @@ class Config(Settings):
     guard: GuardConfig = GuardConfig()
     log: LogConfig = LogConfig()
     wandb: WandbConfig = WandbConfig()
-    deepspeed: dict[str, Any] = {}  # noqa: RUF012
+    deepspeed: dict[str, Any] = Field({})
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump())
@@ -129,9 +127,7 @@ def read_config(source: str) -> dict[str, Any]:
     """The settings of a YAML file or a preset, under dotted keys."""
     file = Path(source) if Path(source).is_file() else presets().get(source)
     if file is None:
-        raise UserError(
-            f"--config {source} is neither a file nor a preset. The presets are {', '.join(presets())}."
-        )
+        raise UserError(f"--config {source} is neither a file nor a preset. The presets are {', '.join(presets())}.")
     return read_yaml(file)
 
 

@@ -1,5 +1,6 @@
 """The DeepSpeed engine, and every workaround for it."""
 
+import importlib
 import logging
 import os
 import warnings
@@ -31,8 +32,10 @@ def _import_deepspeed(device: torch.device) -> ModuleType:
 
     deepspeed.utils.logger.setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    # Otherwise it compiles a shared-memory op at start, which needs a compiler and litters /dev/shm.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # We use none of its C++ ops. Otherwise it probes for them all, and compiles one that litters /dev/shm.
+    deepspeed.ops.__compatible_ops__ = {}
+    # Its own Muon, which we do not use, would load the whole compiler stack when it is imported.
+    importlib.import_module("deepspeed.runtime.compiler").compile = lambda: lambda function: function  # type: ignore[attr-defined]
     if device.type == "cpu":
         # It refuses fp16 on CPUs without fast kernels for it, where it is slow but right.
         deepspeed.get_accelerator().is_fp16_supported = lambda: True
@@ -53,17 +56,11 @@ class Engine:
                 deepspeed.DeepSpeedConfig(settings)
             except (ValueError, TypeError, AssertionError, deepspeed.DeepSpeedConfigError) as error:
                 reason = " ".join(str(error).split(" For further")[0].split())
-                raise UserError(
-                    f"DeepSpeed refuses its settings: {reason}. Correct the deepspeed.* keys."
-                ) from None
-        self._engine, self._wrapper, _, _ = deepspeed.initialize(
-            model=model, optimizer=self.optimizer, config=settings
-        )
+                raise UserError(f"DeepSpeed refuses its settings: {reason}. Correct the deepspeed.* keys.") from None
+        self._engine, self._wrapper, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)
         self._wrapped = self._wrapper is not self.optimizer
         self._weights: list[Tensor] = (
-            self._wrapper.fp32_partitioned_groups_flat
-            if self._stage == 3
-            else self.optimizer.param_groups[0]["params"]
+            self._wrapper.fp32_partitioned_groups_flat if self._stage == 3 else self.optimizer.param_groups[0]["params"]
         )
         if self._fp16:
             self._scaler = self._wrapper.loss_scaler if self._stage else self._wrapper.loss_scale_config
@@ -120,9 +117,7 @@ class Engine:
         and puts back old settings. Here each tensor is sent whole and each rank keeps its fragment.
         """
         self.optimizer.reset_state(self._weights, state.get("updates", 0))
-        held = {
-            moment: [self.optimizer.state[weight][moment] for weight in self._weights] for moment in MOMENTS
-        }
+        held = {moment: [self.optimizer.state[weight][moment] for weight in self._weights] for moment in MOMENTS}
         for weight in self._weights:
             # The padding too, which a diverged step may have filled.
             weight.zero_()

@@ -19,9 +19,7 @@ from gpt2zh.train.ranks import Ranks
 class Evaluator:
     def __init__(self, engine: Engine, data: PackedData, config: Config, ranks: Ranks) -> None:
         self._engine, self._tokenizer, self._config, self._ranks = engine, data.tokenizer, config, ranks
-        self._rows = torch.from_numpy(
-            validation_rows(data.val, config.model.block_size, config.eval.max_tokens)
-        )
+        self._rows = torch.from_numpy(validation_rows(data.val, config.model.block_size, config.eval.max_tokens))
         targets = self._rows[:, 1:][self._rows[:, 1:] != NO_TARGET]
         self._bytes = int(torch.tensor(data.tokenizer.token_bytes())[targets].sum())
 

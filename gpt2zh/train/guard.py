@@ -45,9 +45,7 @@ def watch(result: StepResult, state: RunState, config: GuardConfig) -> None:
         reason = "the gradient is not finite"
     elif is_spike(result.loss, state, config):
         lasting = len(state.bad_steps) + 1 >= config.patience
-        reason = (
-            f"the loss has been far above its recent level for {config.patience} steps" if lasting else ""
-        )
+        reason = f"the loss has been far above its recent level for {config.patience} steps" if lasting else ""
     else:
         state.recent_losses = [*state.recent_losses[1 - _WINDOW :], result.loss]
         state.bad_steps, state.previous_position = [], result.batch.start

@@ -1,8 +1,12 @@
 """What this process runs on."""
 
+import ctypes
 import importlib.util
 import os
+import platform
+import resource
 import shutil
+import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -12,6 +16,7 @@ import torch
 from gpt2zh.train.config import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Dense 16-bit TFLOP/s from the makers' data sheets. The first name found in the device's name counts.
 _PEAK_TFLOPS = {
     "H100 PCIe": 756,
@@ -36,6 +41,21 @@ _PEAK_TFLOPS = {
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def tune_for_training() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = True
+    if not torch.cuda.is_available() and platform.libc_ver()[0] == "glibc":
+        # glibc hands large blocks back to the system, so every step would fault its tensors in anew.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def peak_memory_bytes() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def best_precision() -> Precision:

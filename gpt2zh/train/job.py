@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from gpt2zh.errors import UserError
 from gpt2zh.train.config import Config
+from gpt2zh.train.hardware import tune_for_training
 from gpt2zh.train.loop import Trainer
 from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.setup import set_up
@@ -19,7 +20,7 @@ from gpt2zh.train.stop import StopRequest
 def train(get_config: Callable[[Ranks], Config]) -> None:
     """`get_config` runs once the ranks have met, so that they can report a mistake in it once."""
     started = time.monotonic()
-    torch.backends.cuda.matmul.allow_tf32 = True
+    tune_for_training()
     try:
         ranks = Ranks()
     except dist.DistError as error:

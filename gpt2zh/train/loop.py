@@ -37,9 +37,7 @@ class Trainer:
         self.batches = Batches(run.data.train, config, ranks)
         self.evaluator = Evaluator(self.engine, run.data, config, ranks)
         self.checkpoints = CheckpointWriter(run.folder, run.data, config, ranks)
-        self.peak_flops = sum(
-            ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision]))
-        )
+        self.peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
         self._describe()
         self.reporter = Reporter(run.folder, config, ranks, self.state.step, closing)
         # Losses and gradient norms stay on the device until they are logged, so the host never waits for them.
@@ -101,9 +99,7 @@ class Trainer:
     def _read_results(self) -> guard.StepResult:
         """Fetch the unread steps' losses, averaged over the ranks, and show each to the guard."""
         unread, self.unread = self.unread, []
-        values = (
-            self.ranks.sum(torch.stack([values for _, values in unread]).double()) / self.ranks.size
-        ).tolist()
+        values = (self.ranks.sum(torch.stack([values for _, values in unread]).double()) / self.ranks.size).tolist()
         for (result, _), (loss, grad_norm) in zip(unread, values, strict=True):
             result = replace(result, loss=loss, grad_norm=grad_norm)
             guard.watch(result, self.state, self.config.guard)
@@ -123,6 +119,7 @@ class Trainer:
             * flops_per_token(config.model, self.run.data.tokenizer.vocab_size)
             / self.peak_flops,
             "perf/data_wait": self.batches.seconds_waited / seconds,
+            "perf/peak_memory_gb": hardware.peak_memory_bytes() / 1e9,
         }
         self.batches.seconds_waited = 0.0
         self.stopwatch.restart()
@@ -133,9 +130,7 @@ class Trainer:
         state, values = self.state, self.evaluator.validate()
         self.reporter.log(state.step, values)
         self.reporter.log_samples(state.step, self.evaluator.samples())
-        if not values.get("val/loss", math.inf) < (
-            math.inf if state.best_val_loss is None else state.best_val_loss
-        ):
+        if not values.get("val/loss", math.inf) < (math.inf if state.best_val_loss is None else state.best_val_loss):
             return False
         state.best_step, state.best_val_loss = state.step, values["val/loss"]
         return self.config.checkpoint.keep_best
@@ -163,9 +158,7 @@ class Trainer:
     def _finish(self) -> None:
         folder, step = self.run.folder, self.state.step
         if step < self.steps:
-            self.ranks.say(
-                f"Stopped and saved at step {step} of {self.steps}. Run the same command to continue."
-            )
+            self.ranks.say(f"Stopped and saved at step {step} of {self.steps}. Run the same command to continue.")
             return
         with self.ranks.together():
             if self.ranks.is_main:

@@ -38,7 +38,5 @@ class StepLog:
 
 def _line(row: dict[str, Any]) -> str:
     # JSON has no NaN or infinity, so an overflowed step's gradient norm is left out.
-    finite = {
-        key: value for key, value in row.items() if not isinstance(value, float) or math.isfinite(value)
-    }
+    finite = {key: value for key, value in row.items() if not isinstance(value, float) or math.isfinite(value)}
     return json.dumps(finite, ensure_ascii=False) + "\n"

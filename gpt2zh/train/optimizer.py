@@ -107,9 +107,7 @@ class ShardedOptimizer(torch.optim.Optimizer):
             torch._foreach_mul_(grads, factor.to(grads[0].device))
 
     def _adamw(self, parts: list[dict[str, Tensor]], lr: float, decay: float, updates: Tensor) -> None:
-        weights, grads, means, squares = (
-            [part[key] for part in parts] for key in ("weight", "grad", *MOMENTS)
-        )
+        weights, grads, means, squares = ([part[key] for part in parts] for key in ("weight", "grad", *MOMENTS))
         counts = list(updates.repeat(len(parts)).unbind())
         settings: dict[str, Any] = {
             "beta1": 0.9,

@@ -48,9 +48,7 @@ class Ranks:
             store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
         else:
             store = dist.HashStore()
-        dist.init_process_group(
-            backend, store=store, rank=self.rank, world_size=self.size, timeout=_START_TIMEOUT
-        )
+        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_START_TIMEOUT)
         # Messages between the hosts go over gloo, so that they never wait for a GPU.
         self.hosts = dist.new_group(backend="gloo", timeout=_START_TIMEOUT)
         with self.together():

@@ -1,5 +1,6 @@
 """Everything that a run shows: the progress bar, its log files and wandb. Only the first rank writes."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,9 @@ from gpt2zh.train.folder import RunFolder
 from gpt2zh.train.metrics import StepLog
 from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.wandb_log import WandbLog
+
+# More than wandb ever holds in its buffers.
+_ROWS_AT_RISK = 200
 
 
 class Stopwatch:
@@ -35,24 +39,39 @@ class Stopwatch:
 
 
 class Reporter:
-    def __init__(
-        self, folder: RunFolder, config: Config, ranks: Ranks, step: int, closing: ExitStack
-    ) -> None:
+    def __init__(self, folder: RunFolder, config: Config, ranks: Ranks, step: int, closing: ExitStack) -> None:
         self._ranks, self._steps, self._detail = ranks, config.train.steps or 0, ""
         self._metrics = StepLog(folder.path / "metrics.jsonl")
         self._samples = StepLog(folder.path / "samples.jsonl")
         self.rewind(step)
         if ranks.is_main:
-            self._wandb = WandbLog(config, folder.path, folder.record()["id"])
-            closing.push(lambda kind, error, trace: self._wandb.close(failed=error is not None))
+            closing.enter_context(self._with_wandb(folder, config))
         self._progress = closing.enter_context(Progress("train", self._steps, step, shown=ranks.is_main))
 
+    @contextmanager
+    def _with_wandb(self, folder: RunFolder, config: Config) -> Iterator[None]:
+        record = folder.record()
+        self._wandb = WandbLog(config, folder.path, record["id"])
+        if record.get("wandb_open"):
+            # The last job was killed, and with it the rows that wandb had not yet written out.
+            since = [row for row in self._metrics.rows() if row["step"] > record.get("wandb_step", 0)]
+            for row in since[-_ROWS_AT_RISK:]:
+                self._wandb.add(row)
+        folder.update_record(wandb_open=True)
+        try:
+            yield
+        finally:
+            self._wandb.close(failed=sys.exception() is not None)
+        folder.update_record(wandb_open=False, wandb_step=self._step)
+
     def rewind(self, step: int) -> None:
+        self._step = step
         if self._ranks.is_main:
             self._metrics.keep_until(step)
             self._samples.keep_until(step)
 
     def show_progress(self, step: int) -> None:
+        self._step = step
         self._progress.update(step, f"step {step}/{self._steps}{self._detail}")
 
     def log(self, step: int, values: dict[str, Any]) -> None:

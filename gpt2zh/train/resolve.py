@@ -46,9 +46,7 @@ def resolve(wanted: Config, data: PackedData, world_size: int, resumed: RunState
         worth = _FLOPS_WORTH_COMPILING["gpu" if torch.cuda.is_available() else "cpu"]
         train.compile = not missing and flops / world_size > worth
     elif train.compile and missing:
-        raise UserError(
-            f"train.compile=true needs {missing}, which is missing. Install it, or set it to false."
-        )
+        raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
     fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps)
     return config
 
@@ -59,9 +57,7 @@ def _micro_batch_size(config: Config, world_size: int, *, resuming: bool) -> int
     if rest:
         unit = world_size * (1 if micro == "auto" else micro)
         sizes = " or ".join(str(size) for size in (batch // unit * unit, (batch // unit + 1) * unit) if size)
-        raise UserError(
-            f"train.global_batch_size={batch} does not divide among {world_size} ranks. Use {sizes}."
-        )
+        raise UserError(f"train.global_batch_size={batch} does not divide among {world_size} ranks. Use {sizes}.")
     fitting = [size for size in range(1, share + 1) if share % size == 0]
     if micro == "auto":
         micro = max(_ACTIVATION_BUDGET // (model.block_size * model.n_embd * model.n_layer), 1)

@@ -37,9 +37,7 @@ def restore(engine: Engine, run: Run, checkpoint: ZeroCheckpoint | None, ranks: 
             source(next(iter(engine.optimizer.shapes)), "weight")
             state = RunState(**checkpoint.manifest["state"]) if checkpoint else state
             # The checkpoint may be older than a roll-back, whose choice must hold all the same.
-            recorded = [
-                event["skipped"] for event in run.folder.record()["events"] if event["kind"] == "rollback"
-            ]
+            recorded = [event["skipped"] for event in run.folder.record()["events"] if event["kind"] == "rollback"]
             state.skipped_ranges += [skip for skip in recorded if skip not in state.skipped_ranges]
     state = ranks.from_main(state)
     engine.load(source, state.engine)
@@ -70,16 +68,12 @@ def roll_back(divergence: Diverged, engine: Engine, run: Run, ranks: Ranks) -> R
             if run.folder.checkpoints.exists():
                 point_latest(run.folder.checkpoints)
             # A user who changes the optimizer's settings gets the full number of tries again.
-            settings: dict[str, Any] = run.config.optim.model_dump() | {
-                "precision": run.config.train.precision
-            }
+            settings: dict[str, Any] = run.config.optim.model_dump() | {"precision": run.config.train.precision}
             events = run.folder.record()["events"]
             tries = sum(event["kind"] == "rollback" and event["settings"] == settings for event in events)
             if tries >= limit:
                 raise UserError(_advice(divergence, run, tries, step))
-            start = max(
-                divergence.samples.start, checkpoint.manifest["state"]["position"] if checkpoint else 0
-            )
+            start = max(divergence.samples.start, checkpoint.manifest["state"]["position"] if checkpoint else 0)
             skipped = [start, divergence.samples.stop]
             run.folder.add_event("rollback", step, reason=str(divergence), skipped=skipped, settings=settings)
             say(

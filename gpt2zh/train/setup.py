@@ -75,9 +75,7 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
     return Run(config, data, folder, checkpoint)
 
 
-def _model_shape(
-    wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | None, ranks: Ranks
-) -> ModelConfig:
+def _model_shape(wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
     """A run that starts from another model has that model's shape."""
     if wanted.train.init_from is None:
         return wanted.model
@@ -122,9 +120,7 @@ def _begin(
     if checkpoint:
         ranks.say(f"Resuming from {checkpoint.path}.")
     elif started_before:
-        ranks.say(
-            f"The earlier job in {folder.path} ended before its first checkpoint: starting from step 0."
-        )
+        ranks.say(f"The earlier job in {folder.path} ended before its first checkpoint: starting from step 0.")
     for change in changes:
         ranks.say(f"Changed {change}")
     if config.train.precision == "fp16" and ranks.device.type == "cpu":

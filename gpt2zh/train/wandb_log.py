@@ -2,6 +2,7 @@
 
 import netrc
 import os
+import textwrap
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -14,7 +15,7 @@ from gpt2zh.terminal import say
 from gpt2zh.train.config import Config
 
 _PROBE_SECONDS = 3
-_INIT_SECONDS = 15
+_INIT_SECONDS = 10
 
 
 class WandbLog:
@@ -25,6 +26,9 @@ class WandbLog:
             mode = os.environ.get("WANDB_MODE") or "online"
         if mode == "disabled":
             return
+        import wandb
+
+        os.environ.setdefault("WANDB_SILENT", "true")
         if mode == "online" and (reason := _why_not_online()):
             say(f"wandb: {reason}, so the run is logged offline in {folder / 'wandb'}.")
             mode = "offline"
@@ -36,7 +40,9 @@ class WandbLog:
                 return
             except Exception as error:
                 then = "Training goes on without it" if attempt == "offline" else "Logging offline instead"
-                say(f"wandb could not start ({str(error).splitlines()[0]}). {then}.")
+                say(f"wandb could not start ({textwrap.shorten(str(error), 120)}). {then}.")
+                # Its service would hold on to the run's id.
+                wandb.teardown()
 
     def _start(self, config: Config, folder: Path, run_id: str, mode: Any) -> None:
         import wandb
@@ -50,7 +56,7 @@ class WandbLog:
             dir=folder,
             config=config.model_dump(),
             allow_val_change=True,
-            settings=wandb.Settings(silent=True, console="off", init_timeout=_INIT_SECONDS),
+            settings=wandb.Settings(console="off", init_timeout=_INIT_SECONDS),
         )
         # wandb drops rows from before its own last step, which a resume repeats. So the axis is ours.
         self._run.define_metric("step", hidden=True)
@@ -84,9 +90,7 @@ def _why_not_online() -> str | None:
     import wandb
 
     server = wandb.setup().settings.base_url
-    if not (
-        os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or _logged_in(server)
-    ):
+    if not (os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or _logged_in(server)):
         return "there is no API key (`wandb login` sets one)"
     answered = Event()
 
@@ -106,9 +110,6 @@ def _why_not_online() -> str | None:
 
 def _logged_in(server: str) -> bool:
     try:
-        return (
-            netrc.netrc(os.environ.get("NETRC")).authenticators(urllib.parse.urlsplit(server).netloc)
-            is not None
-        )
+        return netrc.netrc(os.environ.get("NETRC")).authenticators(urllib.parse.urlsplit(server).netloc) is not None
     except (OSError, netrc.NetrcParseError):
         return False

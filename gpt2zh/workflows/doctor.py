@@ -124,9 +124,7 @@ async def _ask(host: Host, deadline: float, fix: str, check: str, *arguments: An
 def _check_devices(host: Host, devices: dict[str, Any]) -> None:
     gpus = devices["gpus"]
     if gpus and (host.slots or 0) > len(gpus):
-        host.note(
-            "FAIL", "devices", f"slots={host.slots}, but it has {len(gpus)} GPU(s). Write slots={len(gpus)}."
-        )
+        host.note("FAIL", "devices", f"slots={host.slots}, but it has {len(gpus)} GPU(s). Write slots={len(gpus)}.")
     elif devices["unused_driver"]:
         fix = "Install a CUDA build of torch that fits the driver (see `nvidia-smi`)."
         host.note("warn", "devices", f"It has an NVIDIA driver, but torch finds no GPU. {fix}")
@@ -151,9 +149,7 @@ def _compare(hosts: list[Host]) -> None:
         first = known[0]
         for name, version in first.facts["install"].items():
             if (own := host.facts["install"][name]) != version:
-                host.note(
-                    "FAIL", "versions", f"It has {name} {own}, {first.name} has {version}. Install the same."
-                )
+                host.note("FAIL", "versions", f"It has {name} {own}, {first.name} has {version}. Install the same.")
         ours, theirs = host.facts["devices"], first.facts["devices"]
         if bool(ours["gpus"]) != bool(theirs["gpus"]):
             counts = f"It has {len(ours['gpus'])} GPU(s), {first.name} has {len(theirs['gpus'])}"
@@ -187,8 +183,6 @@ async def _check_deepspeed(host: Host, deadline: float) -> None:
     except TooSlow:
         host.note("warn", "deepspeed", "No time was left to import it. Run `ds_report` there.")
     except NoAnswer as error:
-        host.note(
-            "FAIL", "deepspeed", f"It does not import ({error}). Install what that names, or deepspeed anew."
-        )
+        host.note("FAIL", "deepspeed", f"It does not import ({error}). Install what that names, or deepspeed anew.")
     else:
         host.note("ok", "deepspeed", "imports")

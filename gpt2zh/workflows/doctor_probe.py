@@ -55,9 +55,7 @@ class Probe:
         }
 
     def deepspeed(self) -> None:
-        tried = subprocess.run(
-            [sys.executable, "-c", "import deepspeed"], capture_output=True, text=True, timeout=25
-        )
+        tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, text=True, timeout=25)
         if tried.returncode:
             raise ImportError(tried.stderr.strip().rpartition("\n")[2])
 

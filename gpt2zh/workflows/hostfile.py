@@ -50,9 +50,7 @@ def read_hostfile(file: Path) -> Hostfile:
         found.slots[host] = slots
         theirs = _DEEPSPEED_ENTRY.match(line.strip())
         if not theirs or (theirs[1], int(theirs[2])) != (host, slots):
-            found.problems.append(
-                f"{where}: DeepSpeed cannot read `{line.strip()}`. Write `{host} slots={slots}`."
-            )
+            found.problems.append(f"{where}: DeepSpeed cannot read `{line.strip()}`. Write `{host} slots={slots}`.")
     if not found.slots:
         raise UserError(f"{file} lists no host. Write one `HOST slots=GPUS` line for each.")
     return found

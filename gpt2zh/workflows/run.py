@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import yaml
 
+from gpt2zh.corpus.read import find_files
 from gpt2zh.data.shards import PackedData
 from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError
@@ -37,12 +38,11 @@ def run_all(
         raise UserError("No text was named. Give files or folders first: gpt2zh run my_texts/ --out DIR")
     overrides = read_overrides(arguments)
     if taken := {"out_dir", "data.path"} & overrides.keys():
-        raise UserError(
-            f"`run` sets {min(taken)} itself, from --out. To train on packed data, use `gpt2zh train`."
-        )
+        raise UserError(f"`run` sets {min(taken)} itself, from --out. To train on packed data, use `gpt2zh train`.")
     settings = read_config(source) if source else None
-    # A mistake in the settings should show now, not after the corpus has been cleaned.
+    # A mistake in the settings or the names should show now, before anything is written.
     init_from = _first_fitting([settings] if settings is not None else None, overrides).train.init_from
+    find_files(inputs)
 
     folder = RunFolder(out)
     with folder.claimed():
@@ -50,9 +50,7 @@ def run_all(
         chosen = out / "chosen.yaml"
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):
-            write_text(
-                chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides)), sort_keys=False)
-            )
+            write_text(chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides)), sort_keys=False))
     launch(source or str(chosen), [*arguments, f"data.path={out / DATA}", f"out_dir={out}"], ranks)
     finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
         read_yaml(out / "config.yaml")["train.steps"]

@@ -24,9 +24,7 @@ def _config(source: str | None, arguments: Sequence[str], ranks: Ranks) -> Confi
         config = make_config(read_config(source) if source else {}, overrides)
         config.out_dir = config.out_dir or f"runs/{name}"
     if name == "demo" and config.data.path is None:
-        ranks.say(
-            "No data.path was given: training the demo preset on the bundled sample (model-written text)."
-        )
+        ranks.say("No data.path was given: training the demo preset on the bundled sample (model-written text).")
         folder = RunFolder(Path(config.out_dir).expanduser())
         config.data.path = str(folder.path / DATA)
         with ranks.together():

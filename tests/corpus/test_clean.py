@@ -44,9 +44,7 @@ def test_every_document_is_accounted_for(tmp_path):
     (raw / "table.csv").write_text("a,b")
     report = clean([raw], out)
 
-    assert read_jsonl(out / "documents.jsonl") == [
-        {"text": t, "source": "a.jsonl"} for t in (POEM, TECHNICAL)
-    ]
+    assert read_jsonl(out / "documents.jsonl") == [{"text": t, "source": "a.jsonl"} for t in (POEM, TECHNICAL)]
     assert report == json.loads((out / "report.json").read_bytes())
     assert (report["read"], report["kept"], report["characters"]) == (6, 2, len(POEM + TECHNICAL))
     assert report["dropped"] == {"too_short": 1, "not_chinese": 1, "bad_record": 1, "duplicate": 1}
@@ -119,9 +117,7 @@ def test_the_command_passes_its_flags_on(tmp_path):
 
 
 @pytest.mark.skipif(not WILD.is_dir(), reason="the real files in ../shared/data are absent")
-@pytest.mark.parametrize(
-    ("name", "hanzi"), [("sanguo_gbk_wrapped.txt", 158_737), ("xiyouji_gb.txt", 162_726)]
-)
+@pytest.mark.parametrize(("name", "hanzi"), [("sanguo_gbk_wrapped.txt", 158_737), ("xiyouji_gb.txt", 162_726)])
 def test_a_real_novel_keeps_all_its_hanzi(tmp_path, name, hanzi):
     clean([WILD / name], tmp_path / "out", CleanSettings(encoding="gb18030"))
     text = "".join(row["text"] for row in read_jsonl(tmp_path / "out/documents.jsonl"))

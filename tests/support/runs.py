@@ -14,6 +14,7 @@ from gpt2zh.interop.sources import open_model
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+TORCHRUN = ("torchrun", "--standalone", "--local-addr=127.0.0.1")
 TINY = {
     "model.n_layer": 2,
     "model.n_head": 2,
@@ -111,6 +112,4 @@ def command(*words, cwd=ROOT, env=None, check=True):
 
 def snapshot(folder):
     """Every file's contents, to show that nothing was harmed."""
-    return {
-        path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"
-    }
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}

@@ -27,9 +27,7 @@ def tokenizer(tmp_path_factory):
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(
-    st.lists(st.text() | st.sampled_from(["▁", "</s>", "<unk>", "<0x41>", "\n", " ", "一丁"])).map("".join)
-)
+@given(st.lists(st.text() | st.sampled_from(["▁", "</s>", "<unk>", "<0x41>", "\n", " ", "一丁"])).map("".join))
 @example("“你好，世界！”（ＡＢＣ）……\r\n\n\t 𠮷😀\u3000\0\ufffd ⁇ ▅")
 @example(" ▁ ▁▁")
 @example("一丁𠀀" * 5000)

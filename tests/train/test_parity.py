@@ -7,7 +7,7 @@ import torch
 
 from tests.support import faults
 from tests.support.reference import train_reference
-from tests.support.runs import MUON
+from tests.support.runs import MUON, Run
 
 # Below every gradient norm of these runs, so that each step is clipped.
 CLIPPED = {"optim.grad_clip": 0.3, "optim.weight_decay": 0.1}
@@ -33,7 +33,7 @@ def test_fp32_matches_a_plain_loop(new_run, recipe, ranks):
     assert min(norms) > CLIPPED["optim.grad_clip"]
     assert run.series() == pytest.approx(losses, abs=1e-5)
     assert run.series("train/grad_norm") == pytest.approx(norms, rel=1e-4)
-    torch.testing.assert_close(run.weights(), weights, rtol=0, atol=1e-4 if "muon" in recipe else 1e-5)
+    torch.testing.assert_close(run.weights(), weights, rtol=0, atol=1e-5 if recipe == "gpt2-adamw" else 1e-4)
 
 
 @pytest.mark.parametrize("recipe", ["gpt2-adamw", "gpt2-muon", "modern-muon"])
@@ -75,24 +75,24 @@ SWITCHES = {
 }
 
 
-@pytest.mark.parametrize("switch", SWITCHES)
-@pytest.mark.parametrize(
-    ("recipe", "precision", "tolerance"),
-    [("gpt2-adamw", "fp32", 1e-5), ("modern-muon", "fp32", 1e-4), ("gpt2-adamw", "bf16", 5e-3)],
+@pytest.fixture(
+    scope="module",
+    params=[("gpt2-adamw", "fp32", 1e-5), ("modern-muon", "fp32", 1e-4), ("gpt2-adamw", "bf16", 5e-3)],
+    ids=lambda case: "-".join(case[:2]),
 )
-def test_a_switch_gives_stage_2s_losses_and_model(new_run, switch, recipe, precision, tolerance):
+def stage_2(request, tmp_path_factory, packed):
+    recipe, precision, tolerance = request.param
     # Three ranks cut most parameters unevenly.
-    settings = {
-        "train.global_batch_size": 12,
-        "model.dropout": 0.1,
-        "eval.every": 4,
-        "train.precision": precision,
-    }
-    plain = new_run({**RECIPES[recipe], **settings}).train(ranks=3)
-    switched = new_run({**RECIPES[recipe], **settings, **SWITCHES[switch]}).train(ranks=3)
+    settings = {**RECIPES[recipe], "train.global_batch_size": 12, "train.precision": precision}
+    settings |= {"train.steps": 5, "model.dropout": 0.1, "eval.every": 3}
+    return settings, Run(tmp_path_factory.mktemp("stage-2"), packed, settings).train(ranks=3), tolerance
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_a_switch_gives_stage_2s_losses_and_model(new_run, stage_2, switch):
+    settings, plain, tolerance = stage_2
+    switched = new_run({**settings, **SWITCHES[switch]}).train(ranks=3)
     for name in ("train/loss", "val/loss"):
         assert switched.series(name) == pytest.approx(plain.series(name), abs=tolerance)
-    assert switched.series("train/grad_norm") == pytest.approx(
-        plain.series("train/grad_norm"), rel=10 * tolerance
-    )
+    assert switched.series("train/grad_norm") == pytest.approx(plain.series("train/grad_norm"), rel=10 * tolerance)
     torch.testing.assert_close(switched.weights(), plain.weights(), rtol=0, atol=2 * tolerance)

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Where the programs are. `make test BIN=/some/env/bin INSTALLED=` uses an environment as it is.
+BIN ?= $(VENV)/bin
+INSTALLED ?= $(VENV)/.installed
+DEV_INSTALLED = $(INSTALLED:%=%-dev)
+
+.PHONY: install demo test drills lint gpu-check
+
+install: $(INSTALLED)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpt2zh needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/gpt2zh demo
+
+test: $(DEV_INSTALLED)
+	$(BIN)/python -m pytest -m 'not drill'
+
+drills: $(DEV_INSTALLED)
+	$(BIN)/python -m pytest -m drill
+
+lint: $(DEV_INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+gpu-check: $(DEV_INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check

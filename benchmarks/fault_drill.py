@@ -1,0 +1,133 @@
+"""Kill a rank with SIGKILL again and again, and check that the run still ends with the unbroken run's weights.
+
+python -m benchmarks.fault_drill [--kills 100] [--seed 0]
+
+The kills are shared among runs of both architectures, both optimizers and all three precisions, each on
+two ranks with dropout on. The seed fixes which rank is killed, and how long after what; half are aimed
+at a save in progress. It exits with an error if any run's weights or losses differ by a bit.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from benchmarks.forked import ForkedJob
+from gpt2zh.data.pack import pack
+from gpt2zh.interop.sources import open_model
+from gpt2zh.tokenizer.train import train_tokenizer
+from gpt2zh.train.metrics import StepLog
+from gpt2zh.workflows.sample import compose_sample
+
+RANKS, SAVE_EVERY = 2, 3
+RECIPES = [
+    "model.arch=modern optim.name=muon train.precision=fp16 deepspeed.fp16.loss_scale_window=5",
+    "model.arch=gpt2 optim.name=adamw train.precision=bf16",
+    "model.arch=gpt2 optim.name=muon train.precision=fp32",
+    "model.arch=modern optim.name=adamw train.precision=fp16 deepspeed.fp16.loss_scale_window=5",
+]
+SETTINGS = (
+    "model.n_layer=2 model.n_head=2 model.n_embd=32 model.block_size=16 model.dropout=0.1 "
+    f"train.global_batch_size=8 train.micro_batch_size=2 checkpoint.every={SAVE_EVERY} checkpoint.keep_last=2 "
+    "eval.every=10 eval.max_tokens=256 eval.sample_tokens=2 log.every=1 wandb.mode=disabled"
+)
+
+
+def losses(run: Path) -> list[tuple[int, float]]:
+    return [(row["step"], row["train/loss"]) for row in StepLog(run / "metrics.jsonl").rows() if "train/loss" in row]
+
+
+def saves_under_way(run: Path) -> set[tuple[str, int]]:
+    """With their times, to tell a new one from what an earlier kill left behind."""
+    try:
+        return {(path.name, path.stat().st_mtime_ns) for path in run.glob("checkpoints/.step-*")}
+    except FileNotFoundError:
+        return set()
+
+
+def wait_until(job: ForkedJob, happened: Callable[[], bool]) -> None:
+    while not happened():
+        if not job.running():
+            sys.exit(f"The job ended before it could be killed:\n{job.output}")
+        time.sleep(0.001)
+
+
+def kill_once(arguments: list[str], run: Path, chance: random.Random) -> str:
+    """Start the job, kill one rank, let the job fall, and say what it was doing."""
+    aim, rank, delay = (
+        chance.choices(["save", "step", "start"], [5, 4, 1])[0],
+        chance.randrange(RANKS),
+        chance.random(),
+    )
+    leftovers = saves_under_way(run)
+    job = ForkedJob(arguments, RANKS)
+    if aim == "save":
+        wait_until(job, lambda: bool(saves_under_way(run) - leftovers))
+    elif aim == "step":
+        wait_until(job, lambda: "parameters" in job.output)
+    else:
+        # Not before the ranks have met: ending one that still waits for the other is a launcher's job.
+        wait_until(job, lambda: claimed_by(job, run))
+    time.sleep(delay * {"save": 0.02, "step": 0.3, "start": 0.05}[aim])
+    in_save, started = bool(saves_under_way(run) - leftovers), "parameters" in job.output
+    job.processes[rank].kill()
+    job.wait(60)
+    if "damaged" in job.output:
+        sys.exit(f"A kill left a damaged checkpoint:\n{job.output}")
+    return "inside a save" if in_save else "while training" if started else "while starting"
+
+
+def claimed_by(job: ForkedJob, run: Path) -> bool:
+    lock = run / ".lock"
+    return lock.exists() and lock.read_text().startswith(f"process {job.processes[0].pid} ")
+
+
+def finish(arguments: list[str]) -> None:
+    job = ForkedJob(arguments, RANKS)
+    if job.wait() != [0] * RANKS or "damaged" in job.output:
+        sys.exit(f"The job failed:\n{job.output}")
+
+
+def drill(kills: int, seed: int, work: Path) -> Counter[str]:
+    corpus = work / "sample.jsonl"
+    corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in compose_sample()[:200]))
+    pack([corpus], train_tokenizer([corpus], work / "tokenizer"), work / "data")
+    chance, moments = random.Random(seed), Counter[str]()
+    for index, recipe in enumerate(RECIPES):
+        share = len(range(index, kills, len(RECIPES)))
+        # Long enough that no job finishes before its kill.
+        settings = [
+            *f"{SETTINGS} {recipe} train.steps={30 + 6 * share}".split(),
+            f"data.path={work / 'data'}",
+        ]
+        unbroken, broken = work / f"unbroken-{index}", work / f"broken-{index}"
+        finish([*settings, f"out_dir={unbroken}"])
+        moments.update(kill_once([*settings, f"out_dir={broken}"], broken, chance) for _ in range(share))
+        reached = len(losses(broken))
+        finish([*settings, f"out_dir={broken}"])
+        expected, found = (open_model(run / "model.safetensors").weights for run in (unbroken, broken))
+        if losses(broken) != losses(unbroken) or not all(torch.equal(found[name], expected[name]) for name in expected):
+            sys.exit(f"{recipe}: the run differs from the unbroken one after {share} kills")
+        print(f"{recipe}: identical after {share} kills in its first {reached} steps", flush=True)
+    return moments
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        moments = drill(options.kills, options.seed, Path(work))
+    print(f"{moments.total()} kills: " + ", ".join(f"{count} {moment}" for moment, count in moments.most_common()))
+
+
+if __name__ == "__main__":
+    main()

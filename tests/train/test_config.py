@@ -1,0 +1,166 @@
+import pytest
+import torch
+
+from gpt2zh.data.shards import PackedData
+from gpt2zh.errors import UserError
+from gpt2zh.settings import read_overrides
+from gpt2zh.train import hardware
+from gpt2zh.train.config import OptimConfig, make_config, presets, read_config
+from gpt2zh.train.engine_config import engine_config
+from gpt2zh.train.resolve import resolve
+from gpt2zh.train.schedule import fill_rates, lr_share
+
+YAML = "# 学习率\nout_dir: 2024\noptim:\n  lr: 3e-4\ntrain:\n  steps: 1e3\n  compile: off\neval:\n"
+
+
+def config_of(*arguments, preset=None):
+    return make_config(read_config(preset) if preset else {}, read_overrides(arguments))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_yaml_values_take_their_keys_type(tmp_path, encoding, newline):
+    (tmp_path / "c.yaml").write_text(YAML, encoding=encoding, newline=newline)
+    config = config_of(preset=str(tmp_path / "c.yaml"))
+    assert (config.optim.lr, config.train.steps, config.train.compile, config.out_dir) == (
+        3e-4,
+        1000,
+        False,
+        "2024",
+    )
+    assert config == config_of("optim.lr=3e-4", "train.steps=1000", "train.compile=false", "out_dir=2024")
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (b"optim:\n  lr: 1\noptim:\n  name: muon\n", "line 3: `optim` is given twice"),
+        (b"optim:\n\tlr: 1\n", "line 2"),
+        ("seed：3".encode(), "ASCII colon"),
+        (YAML.encode("gbk"), "Save it as UTF-8"),
+        (b"wandb:\n  mode: off\n", "'offline' or 'disabled'"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, content, advice):
+    (tmp_path / "c.yaml").write_bytes(content)
+    with pytest.raises(UserError, match=advice):
+        config_of(preset=str(tmp_path / "c.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("lr=1", "`optim.lr`"),
+        ("train.lr=1", "`optim.lr`"),
+        ("model.n_layers=2", "`model.n_layer`"),
+        ("trian.steps=2", "`train.steps`"),
+        ("model.vocab_size=2", "comes from the tokenizer"),
+        ("optim.lr", "not KEY=VALUE"),
+        ("optim.lr=nan", "optim.lr=nan is not valid"),
+        ("train.steps=0", "greater than or equal to 1"),
+        ("train.steps=1.5", "valid integer"),
+        ("train.micro_batch_size=big", "or 'auto'"),
+        ("train.steps=5 train.epochs=1", "Keep one"),
+        ("model.n_kv_head=2", "model.arch=modern"),
+        ("model.arch=modern model.n_kv_head=3", "one of 1, 2, 4"),
+        ("model.arch=modern model.n_embd=12", "even size"),
+    ],
+)
+def test_a_bad_setting_is_explained(arguments, advice):
+    with pytest.raises(UserError, match=advice):
+        config_of(*arguments.split())
+
+
+def test_the_presets_are_as_promised():
+    configs = {name: config_of(preset=name) for name in presets()}
+    gpt2 = {name[5:]: config for name, config in configs.items() if name.startswith("gpt2-")}
+    assert {name: (c.model.n_layer, c.model.n_head, c.model.n_embd) for name, c in gpt2.items()} == {
+        "mini": (6, 8, 512),
+        "small": (12, 12, 768),
+        "medium": (24, 16, 1024),
+        "large": (36, 20, 1280),
+        "xl": (48, 25, 1600),
+    }
+    assert {(c.model.arch, c.train.zero_stage, c.train.precision) for c in gpt2.values()} == {("gpt2", 2, "fp16")}
+    for name in ("demo", "fast-tiny", "fast-small", "fast-medium"):
+        assert (configs[name].model.arch, configs[name].optim.name) == ("modern", "muon")
+    assert all(config.train.global_batch_size % 8 == 0 for config in configs.values())
+
+
+def test_a_length_replaces_the_presets():
+    assert config_of("train.epochs=2", preset="demo").train.steps is None
+    assert config_of("train.steps=2", preset="gpt2-small").train.epochs is None
+
+
+def test_a_resolved_config_reads_back_the_same(packed, tmp_path):
+    config = resolve(config_of("deepspeed.fp16.hysteresis=2", "out_dir=a: b", preset="demo"), PackedData(packed), 2)
+    (tmp_path / "config.yaml").write_text(config.to_yaml(), encoding="utf-8")
+    assert resolve(config_of(preset=str(tmp_path / "config.yaml")), PackedData(packed), 2) == config
+
+
+def test_only_a_long_run_with_a_compiler_is_compiled(packed, monkeypatch):
+    def compiled(*arguments):
+        return resolve(config_of(*arguments), PackedData(packed), 1).train.compile
+
+    monkeypatch.setenv("CXX", "sh")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert compiled("train.steps=800") and not compiled("train.steps=20")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert not compiled("train.steps=800")
+    with pytest.raises(UserError, match="needs no-such-compiler"):
+        compiled("train.compile=true")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "cpu_has_bf16", "precision"),
+    [((9, 0), False, "bf16"), ((7, 5), True, "fp16"), (None, True, "bf16"), (None, False, "fp32")],
+)
+def test_auto_precision(monkeypatch, gpu, cpu_has_bf16, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu is not None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: gpu)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: cpu_has_bf16)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    assert hardware.best_precision() == precision
+
+
+@pytest.mark.parametrize(
+    ("name", "tflops"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989),
+        ("NVIDIA H100 PCIe", 756),
+        ("NVIDIA A100-SXM4-80GB", 312),
+        ("NVIDIA A10", 125),
+    ],
+)
+def test_a_gpu_is_found_in_the_table_by_whole_words(name, tflops):
+    assert hardware.listed_peak_flops(name) == tflops * 1e12
+    assert hardware.listed_peak_flops("NVIDIA RTX A1000") is None
+
+
+@pytest.mark.parametrize("steps", [100, 10_000])
+def test_schedules_scale_with_the_run(steps):
+    cosine, wsd = OptimConfig(), OptimConfig(schedule="wsd", warmup_steps=steps // 50, decay_share=0.6)
+    for optim in (cosine, wsd):
+        fill_rates(optim, 256, 4096, steps)
+    at = [steps * percent // 100 for percent in (1, 5, 40, 70, 100)]
+    assert [lr_share(cosine, step, steps) for step in at] == pytest.approx([0.2, 1, 0.731, 0.304, 0.1], abs=1e-3)
+    assert [lr_share(wsd, step, steps) for step in at] == pytest.approx([0.5, 1, 1, 0.5, 0], abs=0.02)
+
+
+def test_rates_follow_width_and_batch_unless_given():
+    def rates(width, tokens, **given):
+        optim = OptimConfig(name="muon", **given)
+        fill_rates(optim, width, tokens, 100)
+        return optim
+
+    assert rates(1024, 4096).head_lr == pytest.approx(rates(256, 4096).head_lr / 2)
+    assert rates(256, 1 << 17).lr > rates(256, 4096).lr
+    assert (rates(256, 4096, lr=0).embedding_lr, rates(256, 4096, head_lr=7).head_lr) == (0, 7)
+
+
+def test_buckets_fit_the_model_and_overlap_on_gpus():
+    config = config_of("train.micro_batch_size=2", "deepspeed.zero_optimization.contiguous_gradients=false")
+    zero = engine_config(config, 100_000_000, 8, on_gpu=True)["zero_optimization"]
+    assert zero["overlap_comm"] and 10_000_000 < zero["reduce_bucket_size"] < 50_000_000
+    assert zero["contiguous_gradients"] is False
+    assert engine_config(config, 1000, 8, on_gpu=False)["zero_optimization"]["reduce_bucket_size"] < 1010

@@ -1,0 +1,118 @@
+"""Signals, lost ranks, no memory and divergence."""
+
+import json
+import signal
+from functools import partial
+
+import pytest
+import torch
+
+from tests.support import faults
+from tests.support.runs import MUON, assert_identical
+
+SAVING = {"train.steps": 14, "checkpoint.every": 4}
+
+
+def rollbacks(run):
+    events = json.loads((run.out / "run.json").read_bytes())["events"]
+    return [(event["step"], event["skipped"]) for event in events if event["kind"] == "rollback"]
+
+
+def sample_of(step):
+    return 8 * (step - 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
+def test_a_signal_to_one_rank_makes_all_finish_the_step_and_save(new_run, number):
+    run = new_run().train(ranks=2, prelude=partial(faults.at_step, 3, partial(faults.send_self, number), rank=1))
+    assert run.checkpoints() == [3] and run.steps() == [1, 2, 3]
+    assert run.output.count("Stopped and saved at step 3 of 8") == 1
+
+
+def test_the_time_limit_saves_and_stops(new_run):
+    assert new_run({"train.max_minutes": 1e-6}).train(ranks=2).checkpoints() == [1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_or_hung_rank_ends_the_job(new_run, number):
+    run = new_run({"train.timeout_minutes": 0.05})
+    job = run.start(ranks=2, prelude=partial(faults.at_step, 3, partial(faults.send_self, number), rank=1))
+    job.processes[0].join(120)
+    code = job.processes[0].exitcode
+    job.kill()
+    assert code == 1 and "(rank 0) lost another rank" in job.output and "Traceback" not in job.output
+
+
+def test_running_out_of_memory_names_the_settings(new_run):
+    message = new_run().refuse(prelude=partial(faults.at_step, 2, partial(torch.empty, 1 << 60, dtype=torch.uint8)))
+    assert "out of memory" in message and "train.micro_batch_size (now 2)" in message
+
+
+def test_early_overflows_are_only_counted(new_run):
+    run = new_run({"train.precision": "fp16", "train.steps": 16, "deepspeed.fp16.initial_scale_power": 26}).train()
+    skipped = run.series("train/skipped_steps")
+    assert skipped[:4] == [1, 2, 3, 4] and skipped[-1] == skipped[-2] and not rollbacks(run)
+
+
+@pytest.mark.parametrize(("precision", "stage"), [("fp32", 2), ("bf16", 2), ("fp16", 2), ("bf16", 0), ("bf16", 3)])
+def test_a_loss_that_is_not_finite_rolls_back_and_skips_its_batch(new_run, precision, stage):
+    run = new_run({**MUON, **SAVING, "train.precision": precision, "train.zero_stage": stage})
+    run.train(ranks=2, prelude=partial(faults.bad_samples, [sample_of(7)], rank=1))
+    assert rollbacks(run) == [(4, [sample_of(6), sample_of(8)])]
+    assert run.output.count("Rolling back to step 4") == 1
+    assert run.steps() == list(range(1, 15))
+    assert all(weight.isfinite().all() for weight in run.weights().values())
+
+
+def test_the_choice_depends_neither_on_logging_nor_on_a_resume(new_run):
+    poison = partial(faults.bad_samples, [sample_of(7)])
+    run, seldom, killed = (new_run(SAVING) for _ in range(3))
+    run.train(prelude=poison)
+    seldom.train({"log.every": 5}, prelude=poison)
+    torch.testing.assert_close(seldom.weights(), run.weights(), rtol=0, atol=0)
+
+    # Killed after the roll-back and before the next save. The fault is gone when it resumes.
+    kill = partial(faults.at_step, 8, partial(faults.send_self, signal.SIGKILL))
+    killed.start(prelude=partial(faults.together, poison, kill)).wait()
+    assert killed.checkpoints() == [4]
+    assert_identical(killed.train(), run)
+
+
+def test_a_fault_before_the_first_checkpoint_goes_back_to_the_first_weights(new_run):
+    run, clean = (
+        new_run().train(ranks=2, prelude=partial(faults.bad_samples, [sample_of(4)])),
+        new_run().train(ranks=2),
+    )
+    assert rollbacks(run) == [(0, [sample_of(3), sample_of(5)])]
+    assert run.series()[:2] == clean.series()[:2] and run.series()[2] != clean.series()[2]
+
+
+def test_a_brief_spike_is_let_pass_and_a_lasting_one_is_not(new_run):
+    settings = {**SAVING, "guard.patience": 3}
+    brief = new_run(settings).train(prelude=partial(faults.bad_samples, [sample_of(6), sample_of(7)], 5.0))
+    assert not rollbacks(brief) and max(brief.series()) > 11
+    lasting = new_run(settings).train(prelude=partial(faults.bad_samples, [sample_of(step) for step in (7, 8, 9)], 5.0))
+    assert rollbacks(lasting) == [(4, [sample_of(6), sample_of(10)])] and max(lasting.series()) < 8
+
+
+@pytest.mark.parametrize("factor", [torch.nan, 30.0])
+def test_bad_weights_never_replace_a_good_checkpoint(new_run, factor):
+    run = new_run({**SAVING, "checkpoint.keep_last": 1, "guard.patience": 5})
+    # The update just before a save, when no training loss has shown the harm yet.
+    run.train(prelude=partial(faults.ruined_weights, sample_of(8), factor))
+    assert [step for step, _ in rollbacks(run)] == [4]
+    assert run.series()[-1] < run.series()[0]
+
+
+def test_a_collapsed_loss_scale_rolls_back_and_then_stops_with_advice(new_run):
+    run = new_run({**SAVING, "train.precision": "fp16", "deepspeed.fp16.initial_scale_power": 2})
+    message = run.refuse(ranks=2, prelude=partial(faults.overflow, range(5, 99), rank=1))
+    assert "loss scale has collapsed" in message and "after 3 roll-back(s)" in message and "bf16" in message
+    assert len(rollbacks(run)) == 3 and run.checkpoints() == [4]
+
+
+def test_a_rate_far_too_high_stops_with_advice_and_a_lower_one_continues(new_run):
+    run = new_run({"train.steps": 12, "guard.patience": 3, "guard.max_rollbacks": 1})
+    assert "Lower optim.lr (now 50)" in run.refuse({"optim.lr": 50})
+    assert not (run.out / "model.safetensors").exists()
+    assert run.train().series()[-1] < run.series()[0]

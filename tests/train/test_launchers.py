@@ -1,0 +1,101 @@
+"""The real launchers around train_ddp.py."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from benchmarks.forked import free_port
+from tests.support.faults import stop_at
+from tests.support.runs import BIN, MUON, ROOT, TORCHRUN, assert_identical, command
+
+LAUNCHERS = {
+    "python": lambda: ["python", "train_ddp.py"],
+    "torchrun": lambda: [*TORCHRUN, "--nproc_per_node=2", "train_ddp.py"],
+    "torchrun -m": lambda: [*TORCHRUN, "--nproc_per_node=2", "-m", "gpt2zh.train"],
+    "deepspeed": lambda: ["deepspeed", "--num_gpus=2", f"--master_port={free_port()}", "train_ddp.py"],
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_every_launcher_gives_the_same_run_without_a_compiler(new_run, launcher):
+    run, expected = new_run(MUON), new_run(MUON).train()
+    done = command(*LAUNCHERS[launcher](), *run.arguments(), env={"PATH": str(BIN), "CXX": "no-such-compiler"})
+    assert run.series() == pytest.approx(expected.series(), abs=1e-4)
+    assert done.stderr.count(f"{1 if launcher == 'python' else 2} rank(s) on cpu") == 1
+    assert "Warning" not in done.stderr and "\x1b" not in done.stderr
+    assert re.search(r"step 8/8 .* tokens/s .* left", done.stderr)
+
+
+def test_a_terminal_gets_a_bar(new_run):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    job = subprocess.Popen(
+        [sys.executable, "train_ddp.py", *new_run().arguments()], cwd=ROOT, stderr=theirs, env=environment
+    )
+    os.close(theirs)
+    shown = b""
+    try:
+        while block := os.read(ours, 4096):
+            shown += block
+    except OSError:
+        pass  # The job has closed the terminal.
+    assert job.wait() == 0 and re.search(r"━.*step 8/8 .* tokens/s .* left", shown.decode())
+
+
+@pytest.mark.drill
+def test_the_bare_command_trains_the_demo_on_eight_ranks(tmp_path):
+    done = command(
+        *TORCHRUN, "--nproc_per_node=8", ROOT / "train_ddp.py", "train.steps=3", "eval.every=0", cwd=tmp_path
+    )
+    assert done.stderr.count("demo preset on the bundled sample") == 1 and "8 rank(s)" in done.stderr
+    assert (tmp_path / "runs/demo/model.safetensors").exists()
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("recipe", [{}, MUON])
+def test_compiling_changes_neither_losses_nor_names_and_resumes_exactly(new_run, recipe):
+    settings = {
+        **recipe,
+        "train.precision": "bf16",
+        "eval.every": 4,
+        "train.activation_checkpointing": bool(recipe),
+    }
+    eager, compiled = new_run(settings).train(), new_run({**settings, "train.compile": True}).train()
+    assert compiled.series() == pytest.approx(eager.series(), abs=2e-2)
+    assert compiled.weights().keys() == eager.weights().keys()
+    settings |= {"train.compile": True, "model.dropout": 0.1}
+    assert_identical(new_run(settings).train(prelude=partial(stop_at, 3)).train(), new_run(settings).train())
+
+
+def start_torchrun(run, *options):
+    words = [
+        BIN / TORCHRUN[0],
+        *TORCHRUN[1:],
+        "--nproc_per_node=2",
+        *options,
+        "train_ddp.py",
+        *run.arguments(),
+    ]
+    return subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, encoding="utf-8")
+
+
+@pytest.mark.drill
+def test_torchrun_restarts_after_a_killed_rank_and_saves_on_sigterm(new_run):
+    settings = {**MUON, "train.steps": 150, "checkpoint.every": 10, "model.dropout": 0.1}
+    run = new_run(settings)
+    job = start_torchrun(run, "--max-restarts=1")
+    try:
+        run.wait_for_step(15)
+        os.kill(int((run.out / ".lock").read_text().split()[1]), signal.SIGKILL)
+        run.wait_for_step(60)
+    finally:
+        job.terminate()
+        output = job.communicate(timeout=120)[1]
+    assert "Resuming from" in output and f"Stopped and saved at step {run.checkpoints()[-1]} " in output
+    assert_identical(run.train(ranks=2), new_run(settings).train(ranks=2))

@@ -1,0 +1,105 @@
+import http.server
+import json
+import os
+import signal
+import socket
+import struct
+import threading
+from functools import partial
+
+import pytest
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.support import faults
+
+
+def records(file):
+    """An offline run is a 7-byte header, then LevelDB log blocks of 32 KiB around protobuf records."""
+    content, position, record = file.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        if (room := 32768 - position % 32768) < 7:
+            position += room
+            continue
+        _, size, part = struct.unpack_from("<IHB", content, position)
+        record += content[position + 7 : position + 7 + size]
+        position += 7 + size
+        if part in (1, 4) and position <= len(content):
+            yield Record.FromString(record)
+            record = b""
+
+
+def logged(run):
+    """The ids of the offline runs, and their rows."""
+    files = sorted(run.out.glob("wandb/offline-run-*/*.wandb"))
+    rows = [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
+        for file in files
+        for record in records(file)
+        if record.HasField("history")
+    ]
+    return [file.stem for file in files], rows
+
+
+def assert_holds_every_row(rows, run):
+    for written in run.rows():
+        assert any(written.items() <= row.items() for row in rows), written
+
+
+def test_without_a_key_one_offline_run_holds_the_logged_values(new_run):
+    run = new_run({"wandb.mode": "auto", "eval.every": 4}).train(ranks=2)
+    ids, rows = logged(run)
+    assert len(ids) == 1 and run.output.count("no API key") == 1
+    assert [row["train/loss"] for row in rows if "train/loss" in row] == run.series()
+    assert_holds_every_row(rows, run)
+    tables = [json.loads(file.read_bytes()) for file in run.out.glob("wandb/offline-run-*/files/media/table/*")]
+    samples = [list(json.loads(line).values()) for line in (run.out / "samples.jsonl").read_bytes().splitlines()]
+    assert len(samples) == 6 and samples in [table["data"] for table in tables]
+
+
+def kill_with_wandbs_service():
+    """As when the machine is taken away: nothing gets to write out its buffers."""
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        child.kill()
+    faults.send_self(signal.SIGKILL)
+
+
+def test_a_resume_continues_the_same_run_and_drops_no_rows(new_run):
+    run = new_run({"wandb.mode": "offline", "checkpoint.every": 4, "train.steps": 12})
+    run.train(prelude=partial(faults.stop_at, 2))
+    run.start(prelude=partial(faults.at_step, 7, kill_with_wandbs_service)).wait()
+    ids, rows = logged(run.train())
+    assert len(set(ids)) == 1 and run.steps() == list(range(1, 13))
+    assert_holds_every_row(rows, run)
+    assert sum(row["step"] == 1 for row in rows) == 1
+
+
+class Refusing(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(401)
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.parametrize("server", ["silent", "refusing"])
+def test_with_a_key_and_no_working_server_it_goes_offline(new_run, monkeypatch, server):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        http.server.HTTPServer(("127.0.0.1", 0), Refusing) as refusing,
+    ):
+        threading.Thread(target=refusing.serve_forever, daemon=True).start()
+        port = (silent if server == "silent" else refusing.socket).getsockname()[1]
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        run = new_run({"wandb.mode": "auto"}).train()
+        refusing.shutdown()
+    assert "offline" in run.output
+    assert_holds_every_row(logged(run)[1], run)
+
+
+def test_disabled_writes_nothing(new_run):
+    assert "wandb" not in os.listdir(new_run().train().out)
