@@ -7,6 +7,8 @@ import pytest
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ.update(NETRC=os.devnull, WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+# The tests' models are too small to gain from threads, which spin for minutes on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from gpt2zh.train.config import OptimConfig, make_config, presets, read_config
 from gpt2zh.train.engine_config import engine_config
 from gpt2zh.train.resolve import resolve
 from gpt2zh.train.schedule import fill_rates, lr_share
+from tests.support.runs import ROOT
 
 YAML = "# 学习率\nout_dir: 2024\noptim:\n  lr: 3e-4\ntrain:\n  steps: 1e3\n  compile: off\neval:\n"
 
@@ -164,3 +165,8 @@ def test_buckets_fit_the_model_and_overlap_on_gpus():
     assert zero["overlap_comm"] and 10_000_000 < zero["reduce_bucket_size"] < 50_000_000
     assert zero["contiguous_gradients"] is False
     assert engine_config(config, 1000, 8, on_gpu=False)["zero_optimization"]["reduce_bucket_size"] < 1010
+
+
+def test_the_manual_lists_every_setting_and_preset():
+    manual = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    assert [name for name in [*config_of().flat(), *presets()] if f"`{name}`" not in manual] == []
