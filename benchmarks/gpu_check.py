@@ -1,6 +1,8 @@
 """`make gpu-check`: the GPU tests, then both benchmarks at the size of gpt2-small.
 
 It needs no network and no data from outside the repository. Without a GPU it runs the same things shrunken.
+The text is the bundled sample, seen many times over with a small vocabulary: the time to quality only shows
+that the benchmark runs.
 """
 
 import os

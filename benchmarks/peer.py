@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from benchmarks.runs import WARM_UP_STEPS
 from gpt2zh.data.order import NO_TARGET, TrainingSamples, validation_rows
 from gpt2zh.data.shards import PackedData
 from gpt2zh.train.hardware import peak_memory_bytes
@@ -56,21 +57,27 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
     training_loss = torch.compile(loss_of) if job["compile"] else loss_of
     samples = TrainingSamples(data.train, block, seed=0)
     warmup = max(steps // 20, 1)
-    seconds = []
+    seconds: list[float] = []
+    started = time.perf_counter()
     for step in range(steps):
-        started = time.perf_counter()
         decay = 0.55 + 0.45 * math.cos(math.pi * max(step - warmup, 0) / max(steps - warmup, 1))
         for group in optimizer.param_groups:
             group["lr"] = job["lr"] * min((step + 1) / warmup, decay)
         for first in range(step * batch, (step + 1) * batch, micro):
-            rows = torch.from_numpy(samples.read(range(first, first + micro))).to(device)
+            rows = torch.from_numpy(samples.read(range(first, first + micro)))
+            if device == "cuda":
+                rows = rows.pin_memory().to(device, non_blocking=True)
             (training_loss(rows) * (micro / batch)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
+        # It waits for the GPU only at the steps at which the product logs.
+        if step in (0, steps - 1) or (step + 1) % WARM_UP_STEPS == 0:
+            if device == "cuda":
+                torch.cuda.synchronize()
+            now, count = time.perf_counter(), step + 1 - len(seconds)
+            seconds += [(now - started) / count] * count
+            started = now
 
     result: dict[str, Any] = {"step_seconds": seconds, "peak_bytes": peak_memory_bytes()}
     if job["eval_tokens"]:

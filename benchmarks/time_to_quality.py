@@ -8,6 +8,8 @@ seconds a step, and those are measured in turns.
 """
 
 import math
+import os
+import tempfile
 from dataclasses import replace
 
 from benchmarks.runs import (
@@ -48,15 +50,15 @@ def main() -> None:
             return
         steps = min(math.ceil(steps * options.growth), options.peer_steps)
 
-    ours, peer = interleave(options.rounds, lambda: run_product(timed, PRESET), lambda: run_peer(timed))
+    # An empty cache, so that each side's first turn shows what compiling really costs.
+    with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
+        ours, peer = interleave(options.rounds, lambda: run_product(timed, PRESET), lambda: run_peer(timed))
     seconds = {}
     for name, count, results in [("gpt2zh", steps, ours), ("transformers", options.peer_steps, peer)]:
         each = seconds_a_step(results)
         seconds[name] = count * each
-        first_step = results[-1]["step_seconds"][0]
-        print(
-            f"{name}: {count} × {each:.3f} s = {count * each:.1f} s, and {first_step - each:.1f} s to compile (cached)"
-        )
+        compiling = results[0]["step_seconds"][0] - each
+        print(f"{name}: {count} × {each:.3f} s = {count * each:.1f} s, apart from {compiling:.1f} s to compile")
     print(f"time ratio: {seconds['transformers'] / seconds['gpt2zh']:.2f}")
 
 

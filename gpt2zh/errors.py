@@ -5,6 +5,12 @@ class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix."""
 
 
+def explain(error: UserError | OSError) -> str:
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space."
+    return str(error)
+
+
 def check_format_version(found: object, known: int, what: object) -> None:
     if not isinstance(found, int):
         raise UserError(f"{what} has no format version, so it is damaged. Restore it or make it again.")

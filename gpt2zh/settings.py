@@ -5,14 +5,26 @@ and `off` or `2024` is not mistaken for something else where it is not.
 """
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from gpt2zh.errors import UserError
+
+# What other trainers call our settings, where the spelling would suggest the wrong one.
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "fp16": "precision",
+    "bf16": "precision",
+    "dtype": "precision",
+    "batch_size": "global_batch_size",
+    "max_steps": "steps",
+    "max_iters": "steps",
+}
 
 
 def _whole_number(value: Any) -> Any:
@@ -25,6 +37,8 @@ def _whole_number(value: Any) -> Any:
 
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
 CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
+# A shell leaves the ~ in `key=~/path`, and YAML always does.
+PathText = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -80,12 +94,12 @@ def read_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, dict):
-            values.update(flatten(value, f"{prefix}{key}."))
-        else:
-            values[f"{prefix}{key}"] = value
+        branch = flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if twice := branch.keys() & values.keys():
+            raise UserError(f"`{min(twice)}` is given twice. Keep one of them.")
+        values |= branch
     return values
 
 
@@ -109,7 +123,12 @@ def build(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
     open_sections = tuple(f"{key}." for key, value in defaults.items() if value == {})
     sections = {key for key, value in defaults.items() if isinstance(value, dict)}
     values = {key: value for key, value in values.items() if value is not None or key not in sections}
-    for key in values:
+    for key, value in values.items():
+        if key in sections:
+            raise UserError(
+                f"`{key}` holds settings, not the value `{value}`. Write `{key}.NAME=VALUE` or, in YAML, "
+                "`NAME: VALUE` lines under it, with an ASCII colon and a space."
+            )
         if key not in known and not key.startswith(open_sections):
             raise UserError(f"There is no setting `{key}`. {_suggestion(key, known)}")
     try:
@@ -127,9 +146,10 @@ def _suggestion(key: str, known: list[str]) -> str:
     if key.endswith("vocab_size"):
         return "The vocabulary size comes from the tokenizer: set it with `gpt2zh tokenizer train --vocab-size`."
     name = key.rpartition(".")[2]
-    close = [
-        other for other in known if other.endswith(f".{name}") or other.startswith(f"{key}.")
-    ] or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    name = _OTHER_NAMES.get(name, name)
+    close = [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(
+        key, known, n=1, cutoff=0.5
+    )
     if len(close) > 1:
         close = difflib.get_close_matches(key, close, n=1, cutoff=0)
-    return f"Did you mean `{close[0]}`?" if close else "docs/training.md lists the settings."
+    return f"Did you mean `{close[0]}`?" if close else f"The settings are {', '.join(known)}."

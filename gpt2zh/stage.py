@@ -13,14 +13,16 @@ from gpt2zh.disk import sync
 from gpt2zh.errors import UserError, check_format_version
 
 MANIFEST = "manifest.json"
+# What a run has in place of a manifest.
+RUN_RECORD = "run.json"
 FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1}
 _MADE_BY = {"corpus": "gpt2zh clean", "tokenizer": "gpt2zh tokenizer train", "shards": "gpt2zh pack"}
 
 
-def kind_of(folder: Path) -> str | None:
+def kind_of(folder: Path, marker: str = MANIFEST) -> str | None:
     """Which kind of output `folder` holds, or None if it is not one of ours."""
     try:
-        project, _, kind = json.loads((folder / MANIFEST).read_bytes())["format"].partition("/")
+        project, _, kind = json.loads((folder / marker).read_bytes())["format"].partition("/")
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     return kind if project == "gpt2zh" else None

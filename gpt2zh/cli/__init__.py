@@ -1,12 +1,14 @@
 """The command line: arguments and printing. Commands import late, so that help is instant."""
 
 import io
+import re
 import sys
+from pathlib import Path
 
 import typer
 
 from gpt2zh.cli import clean, convert, demo, doctor, generate, pack, run, tokenizer, train
-from gpt2zh.errors import UserError
+from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
 app = typer.Typer(
@@ -33,16 +35,18 @@ for command in (
     app.command()(command)
 
 
+def _with_home(argument: str) -> str:
+    """A shell leaves the ~ in `--out=~/path`, and a folder named ~ is a trap for whoever deletes it."""
+    return re.sub(r"^(--[\w-]+=)?~(?=/)", lambda match: f"{match[1] or ''}{Path.home()}", argument)
+
+
 def main(*command: str) -> None:
     """Run the command line, with `command` before the process's own arguments."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app([*command, *sys.argv[1:]], prog_name="gpt2zh")
-    except UserError as error:
-        say(f"error: {error}")
-        sys.exit(1)
-    except OSError as error:
-        say(f"error: {error}. Check the path, its permissions and the free disk space.")
+        app([*command, *map(_with_home, sys.argv[1:])], prog_name="gpt2zh")
+    except (UserError, OSError) as error:
+        say(f"error: {explain(error)}")
         sys.exit(1)

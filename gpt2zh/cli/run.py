@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -21,7 +22,7 @@ def run(
     """
     from gpt2zh.workflows.run import run_all
 
-    overrides = [word for word in arguments if re.match(r"[\w.-]+=", word) and not Path(word).exists()]
+    overrides = [word for word in arguments if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
     inputs = [word for word in arguments if word not in overrides]
     if model := run_all(inputs, out, config, overrides, ranks):
         print(printable(str(model)))

@@ -47,7 +47,7 @@ def clean(
         raise UserError(f"--workers is {workers}. Give 1 or more.")
     files = find_files(inputs, out)
     reader = Reader(files, settings.fields, settings.encoding)
-    stage = _stage(files, out, settings)
+    stage = Stage("corpus", out, describe_inputs(files), {**asdict(settings), "fields": list(settings.fields)})
     if not stage.is_current():
         with stage.writing() as (folder, _), closing(reader.documents("clean")) as documents:
             outcomes = map_in_order(
@@ -64,15 +64,6 @@ def clean(
                 )
             report.write(folder, reader.skipped_files)
     return orjson.loads((out / REPORT).read_bytes())
-
-
-def stage_for(inputs: Sequence[str | Path], out: Path, settings: CleanSettings = _DEFAULTS) -> Stage:
-    """The stage that `clean` would run, to ask whether it is current without writing anything."""
-    return _stage(find_files(inputs, out), out, settings)
-
-
-def _stage(files: Sequence[Path], out: Path, settings: CleanSettings) -> Stage:
-    return Stage("corpus", out, describe_inputs(files), {**asdict(settings), "fields": list(settings.fields)})
 
 
 def _default_workers(files: Sequence[Path]) -> int:

@@ -7,10 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpt2zh.errors import UserError
-from gpt2zh.stage import kind_of
+from gpt2zh.stage import RUN_RECORD, kind_of
 from gpt2zh.terminal import say
-
-_RUN_MARKER = "run.json"
 
 
 def find_files(inputs: Sequence[str | Path], out: Path | None = None) -> list[Path]:
@@ -62,7 +60,7 @@ def _walk(path: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
 
 
 def _kind(folder: Path) -> str | None:
-    return "run" if (folder / _RUN_MARKER).is_file() else kind_of(folder)
+    return kind_of(folder, RUN_RECORD) or kind_of(folder)
 
 
 def _is_offered(entry: Path, folder_kind: str | None, out: Path | None) -> bool:

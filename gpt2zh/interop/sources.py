@@ -38,6 +38,8 @@ def open_model(source: Path) -> SavedModel:
 
 def from_checkpoint(checkpoint: ZeroCheckpoint) -> SavedModel:
     config = checkpoint.manifest["config"]
+    if checkpoint.manifest["suspect"]:
+        say(f"warning: {checkpoint.path} was saved during a loss spike or an overflow. An earlier one may be better.")
     return SavedModel(
         config=ModelConfig(**config["model"]),
         tokenizer=load_tokenizer(checkpoint.path),

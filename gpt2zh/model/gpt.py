@@ -136,7 +136,7 @@ class GPT(nn.Module):
             return 0.02 / math.sqrt(2 * self.config.n_layer) if writes_to_stream else 0.02
         if writes_to_stream:
             return 0.0
-        return {"tokens.weight": 1.0, "head.weight": 0.001}.get(name, self.config.n_embd**-0.5)
+        return {"tokens.weight": 0.3, "head.weight": 0.001}.get(name, 0.5 / math.sqrt(self.config.n_embd))
 
     def forward(self, ids_BT: Tensor, targets_BT: Tensor | None = None) -> Tensor:
         """The logits or, given targets, the loss summed over them. A negative target is ignored."""

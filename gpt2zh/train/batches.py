@@ -33,6 +33,10 @@ class Batches:
                 torch.manual_seed(keyed_hash(self._config.seed, first_sample, 0))
             yield rows.to(self._ranks.device, non_blocking=True)
 
+    def share_of(self, batch: range) -> Tensor:
+        """This rank's rows of `batch`, read anew."""
+        return torch.cat([rows for _, rows in self._read(batch)])
+
     def _read(self, batch: range) -> list[tuple[int, Tensor]]:
         size, ranks = int(self._config.train.micro_batch_size), self._ranks
         parts = micro_batches(batch, size, ranks.rank, ranks.size)

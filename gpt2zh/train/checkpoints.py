@@ -1,7 +1,10 @@
 """Write checkpoints so that each is complete or invisible, and prune old ones."""
 
 import io
+import json
 import shutil
+import socket
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,7 +19,7 @@ from gpt2zh.interop.zero_checkpoint import MANIFEST, checkpoint_name, list_check
 from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine import Engine
-from gpt2zh.train.folder import RunFolder
+from gpt2zh.train.folder import LATEST, RunFolder
 from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.state import RunState
 
@@ -25,6 +28,7 @@ class CheckpointWriter:
     def __init__(self, folder: RunFolder, data: PackedData, config: Config, ranks: Ranks) -> None:
         self._root, self._data, self._config, self._ranks = folder.checkpoints, data, config, ranks
         self._shares_folder = ranks.from_main(folder.claim()) == folder.claim()
+        self._saved_on, self._first_host = folder.saved_on, ranks.from_main(socket.gethostname())
 
     def save(self, engine: Engine, state: RunState, *, suspect: bool) -> None:
         """A `suspect` checkpoint can be resumed from, but is never rolled back to and displaces no other."""
@@ -46,6 +50,11 @@ class CheckpointWriter:
             if ranks.is_main:
                 shutil.rmtree(scratch, ignore_errors=True)
             raise
+        with ranks.together():
+            if not self._shares_folder and not self._saved_on.exists():
+                # Without a trace here, losing the first host would silently start the run again.
+                self._saved_on.parent.mkdir(parents=True, exist_ok=True)
+                self._saved_on.write_text(self._first_host, encoding="utf-8")
 
     def _write_shards(self, files: dict[str, Any], scratch: Path) -> dict[str, str]:
         """Ranks that share the first one's folder write there. The others send it their files."""
@@ -100,16 +109,25 @@ class CheckpointWriter:
         write_text(scratch / MANIFEST, seal(manifest))
         scratch.rename(self._root / checkpoint_name(state.step))
         sync(self._root)
-        point_latest(self._root)
+        write_text(self._root / LATEST, checkpoint_name(state.step))
         if not suspect:
             self._prune(state)
 
     def _prune(self, state: RunState) -> None:
         keep = self._config.checkpoint
-        for step, path in list(list_checkpoints(self._root).items())[keep.keep_last :]:
+        saved = list_checkpoints(self._root)
+        latest = [step for step, path in saved.items() if not _is_suspect(path)][: keep.keep_last]
+        for step, path in saved.items():
             is_best = keep.keep_best and step == state.best_step
-            if not is_best and not (keep.keep_every and step % keep.keep_every == 0):
+            if step not in latest and not is_best and not (keep.keep_every and step % keep.keep_every == 0):
                 remove_checkpoint(path)
+
+
+def _is_suspect(path: Path) -> bool:
+    try:
+        return json.loads((path / MANIFEST).read_bytes())["suspect"]
+    except (OSError, ValueError, KeyError):
+        return True
 
 
 def _dump(content: Any, file: BinaryIO) -> None:
@@ -130,9 +148,12 @@ def remove_checkpoint(path: Path) -> None:
     shutil.rmtree(path.rename(path.with_name(f".{path.name}.removed")))
 
 
-def point_latest(root: Path) -> None:
-    """For DeepSpeed's own tools, which find the newest checkpoint through this file."""
-    if newest := next(iter(list_checkpoints(root).values()), None):
-        write_text(root / "latest", newest.name)
-    else:
-        (root / "latest").unlink(missing_ok=True)
+def set_aside_after(root: Path, step: int, label: str) -> None:
+    """Rename the checkpoints newer than `step`: the run no longer sees them, and the user still can."""
+    if not step:
+        (root / LATEST).unlink(missing_ok=True)
+    for newer_step, path in list_checkpoints(root).items():
+        if newer_step > step:
+            path.rename(path.with_name(f"{label}-{path.name}-{time.time_ns()}"))
+    if step:
+        write_text(root / LATEST, checkpoint_name(step))

@@ -1,7 +1,6 @@
 """A run's settings. docs/training.md explains each one. `None` and `auto` are filled in by resolve.py."""
 
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +13,7 @@ from gpt2zh.settings import (
     Count,
     CountOrZero,
     NotNegative,
+    PathText,
     Positive,
     Settings,
     Share,
@@ -27,13 +27,15 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 def _list_of_texts(value: Any) -> Any:
     """On the command line a list is `[a,b]`, and anything else is a list of one."""
-    if isinstance(value, str):
-        return [part.strip(" \"'") for part in value[1:-1].split(",") if part] if value[:1] == "[" else [value]
-    return value
+    if not isinstance(value, str):
+        return value
+    if value.startswith("[") and value.endswith("]"):
+        return [part.strip(" \"'") for part in value[1:-1].split(",") if part]
+    return [value]
 
 
 class DataConfig(Settings):
-    path: str | None = None
+    path: PathText | None = None
 
 
 class TrainConfig(Settings):
@@ -46,7 +48,7 @@ class TrainConfig(Settings):
     offload_optimizer: bool = False
     activation_checkpointing: bool = False
     compile: bool | Literal["auto"] = "auto"
-    init_from: str | None = None
+    init_from: PathText | None = None
     max_minutes: Positive | None = None
     timeout_minutes: Positive = 10
 
@@ -57,12 +59,12 @@ class OptimConfig(Settings):
     embedding_lr: NotNegative | None = None
     head_lr: NotNegative | None = None
     norm_lr: NotNegative | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NotNegative | None = None
     grad_clip: NotNegative = 1.0
     schedule: Literal["cosine", "wsd"] = "cosine"
     warmup_steps: CountOrZero | None = None
-    decay_share: Share = 0.6
+    decay_share: Share = 0.5
     final_lr_share: Share | None = None
 
 
@@ -98,7 +100,7 @@ class WandbConfig(Settings):
 
 
 class Config(Settings):
-    out_dir: str | None = None
+    out_dir: PathText | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
@@ -119,8 +121,10 @@ class Config(Settings):
 
 
 def presets() -> dict[str, Path]:
-    files = sorted(Path(str(resources.files("gpt2zh.presets"))).glob("*.yaml"))
-    return {file.stem: file for file in files}
+    # A checkout has them at its top, and a wheel inside the package.
+    package = Path(__file__).parent.parent
+    folder = package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
 
 
 def read_config(source: str) -> dict[str, Any]:
@@ -132,7 +136,7 @@ def read_config(source: str) -> dict[str, Any]:
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:
-    """Later layers win. One that gives a length replaces the earlier length, in steps or in epochs."""
+    """Later layers win. A length replaces the earlier one in either unit, and a rate those that follow from it."""
     values: dict[str, Any] = {}
     for layer in layers:
         lengths = [key for key in ("train.steps", "train.epochs") if layer.get(key) is not None]
@@ -140,5 +144,7 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
             raise UserError("Both train.steps and train.epochs are set. Keep one of them.")
         if lengths:
             values.update({"train.steps": None, "train.epochs": None})
+        if "optim.lr" in layer:
+            values.update(dict.fromkeys(["optim.embedding_lr", "optim.head_lr", "optim.norm_lr"]))
         values.update(layer)
     return build(Config, values)

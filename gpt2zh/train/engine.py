@@ -42,6 +42,18 @@ def _import_deepspeed(device: torch.device) -> ModuleType:
     return deepspeed
 
 
+def check_engine_config(config: Config, ranks: Ranks) -> None:
+    deepspeed = _import_deepspeed(ranks.device)
+    deepspeed.init_distributed()
+    with ranks.together():
+        try:
+            # The model's size only sets the buckets, so any will do here.
+            deepspeed.DeepSpeedConfig(engine_config(config, 1 << 20, ranks.size, on_gpu=ranks.device.type == "cuda"))
+        except (ValueError, TypeError, AssertionError, deepspeed.DeepSpeedConfigError) as error:
+            reason = " ".join(str(error).split(" For further")[0].split())
+            raise UserError(f"DeepSpeed refuses its settings: {reason}. Correct the deepspeed.* keys.") from None
+
+
 class Engine:
     def __init__(self, model: GPT, config: Config, ranks: Ranks) -> None:
         self._ranks, self._stage = ranks, config.train.zero_stage
@@ -50,13 +62,6 @@ class Engine:
         self.optimizer = ShardedOptimizer(model, config, ranks)
         settings = engine_config(config, self.parameters, ranks.size, on_gpu=ranks.device.type == "cuda")
         deepspeed = _import_deepspeed(ranks.device)
-        deepspeed.init_distributed()
-        with ranks.together():
-            try:
-                deepspeed.DeepSpeedConfig(settings)
-            except (ValueError, TypeError, AssertionError, deepspeed.DeepSpeedConfigError) as error:
-                reason = " ".join(str(error).split(" For further")[0].split())
-                raise UserError(f"DeepSpeed refuses its settings: {reason}. Correct the deepspeed.* keys.") from None
         self._engine, self._wrapper, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)
         self._wrapped = self._wrapper is not self.optimizer
         self._weights: list[Tensor] = (

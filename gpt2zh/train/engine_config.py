@@ -17,6 +17,8 @@ _NOT_PASSED = {
     "optimizer": "optim.name",
     "scheduler": "optim.schedule",
     "fp16.enabled": "train.precision",
+    "fp16.loss_scale": "deepspeed.fp16.initial_scale_power",
+    "fp16.min_loss_scale": None,
     "bf16.enabled": "train.precision",
     "torch_autocast": "train.precision",
     "data_types": "train.precision",
@@ -68,15 +70,15 @@ def engine_config(config: Config, parameters: int, world_size: int, *, on_gpu: b
     if train.offload_optimizer:
         values["zero_optimization.offload_optimizer.device"] = "cpu"
         values["zero_optimization.offload_optimizer.pin_memory"] = on_gpu
-    return unflatten(values | passed_through(config))
+    return unflatten(values | _passed_through(config))
 
 
-def passed_through(config: Config) -> dict[str, Any]:
+def _passed_through(config: Config) -> dict[str, Any]:
     values = flatten(config.deepspeed)
     for key, value in values.items():
         for taken, ours in _NOT_PASSED.items():
             if f"{key}.".startswith(f"{taken}."):
-                fix = f"Use {ours} instead." if ours else "Checkpoints depend on it: remove it."
+                fix = f"Use {ours} instead." if ours else "Checkpoints or roll-backs depend on it: remove it."
                 raise UserError(f"deepspeed.{key} cannot be changed. {fix}")
         # Settings arrive as text, and only DeepSpeed knows these ones' types.
         with suppress(TypeError, ValueError):

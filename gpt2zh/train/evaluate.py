@@ -19,8 +19,11 @@ from gpt2zh.train.ranks import Ranks
 class Evaluator:
     def __init__(self, engine: Engine, data: PackedData, config: Config, ranks: Ranks) -> None:
         self._engine, self._tokenizer, self._config, self._ranks = engine, data.tokenizer, config, ranks
-        self._rows = torch.from_numpy(validation_rows(data.val, config.model.block_size, config.eval.max_tokens))
-        targets = self._rows[:, 1:][self._rows[:, 1:] != NO_TARGET]
+        rows = torch.from_numpy(validation_rows(data.val, config.model.block_size, config.eval.max_tokens))
+        # At stage 3 every forward pass involves all ranks, so those short of rows get empty ones.
+        filler = rows.new_full((-len(rows) % ranks.size, rows.shape[1]), NO_TARGET)
+        self._rows = torch.cat([rows, filler])[ranks.rank :: ranks.size]
+        targets = rows[:, 1:][rows[:, 1:] != NO_TARGET]
         self._bytes = int(torch.tensor(data.tokenizer.token_bytes())[targets].sum())
 
     @contextmanager
@@ -32,14 +35,13 @@ class Evaluator:
         self._engine.set_training(True)
 
     def total_loss(self, rows: Tensor) -> tuple[float, int]:
-        """The summed loss of `rows`, which every rank has in full, and the number of tokens in it."""
-        ranks, size = self._ranks, int(self._config.train.micro_batch_size)
-        # At stage 3 every forward pass involves all ranks, so those short of rows get empty ones.
-        filler = rows.new_full((-len(rows) % ranks.size, rows.shape[1]), NO_TARGET)
-        mine = torch.cat([rows, filler])[ranks.rank :: ranks.size].to(ranks.device)
+        """The summed loss of all ranks' `rows`, and the number of tokens in it."""
+        rows = rows.to(self._ranks.device)
+        parts = rows.split(int(self._config.train.micro_batch_size))
         with self._looking():
-            nats = [self._engine(part[:, :-1].clamp(min=0), part[:, 1:]) for part in mine.split(size)]
-        return ranks.sum(torch.stack(nats).double().sum()).item(), int((rows[:, 1:] != NO_TARGET).sum())
+            nats = torch.stack([self._engine(part[:, :-1].clamp(min=0), part[:, 1:]) for part in parts])
+        totals = self._ranks.sum(torch.stack([nats.double().sum(), (rows[:, 1:] != NO_TARGET).double().sum()]))
+        return totals[0].item(), int(totals[1])
 
     def validate(self) -> dict[str, float]:
         if not len(self._rows):

@@ -14,9 +14,11 @@ from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError, check_format_version
 from gpt2zh.interop.sources import MODEL_FILE
 from gpt2zh.interop.zero_checkpoint import CHECKPOINTS, list_checkpoints
-from gpt2zh.stage import kind_of
+from gpt2zh.stage import RUN_RECORD, kind_of
 
 FORMAT_VERSION = 1
+# DeepSpeed's own tools find the newest checkpoint through this file.
+LATEST = "latest"
 
 
 class RunFolder:
@@ -24,7 +26,9 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / CHECKPOINTS
         self.model_file = path / MODEL_FILE
-        self._record_file, self._lock_file = path / "run.json", path / ".lock"
+        # On a host with a disk of its own: names the host that has the checkpoints.
+        self.saved_on = path / ".saved-on"
+        self._record_file, self._lock_file = path / RUN_RECORD, path / ".lock"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -57,7 +61,9 @@ class RunFolder:
     def _refuse_foreign(self) -> None:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give the run a new or empty folder.")
-        if self.path.exists() and not self._record_file.exists():
+        if self._record_file.exists() and self.checkpoints.exists() and not kind_of(self.path, RUN_RECORD):
+            raise UserError(f"{self._record_file} is damaged. Restore it, or use another out_dir.")
+        if self.path.exists() and not kind_of(self.path, RUN_RECORD):
             # The data and the tokenizer may lie inside, and so may hidden files such as .DS_Store.
             others = (entry for entry in sorted(self.path.iterdir()) if not entry.name.startswith("."))
             if foreign := next((entry for entry in others if not kind_of(entry)), None):
@@ -67,7 +73,7 @@ class RunFolder:
 
     def has_saved(self) -> bool:
         """Whether training here ever got as far as a checkpoint."""
-        traces = (self.checkpoints / "latest", self.model_file)
+        traces = (self.checkpoints / LATEST, self.model_file, self.saved_on)
         return bool(list_checkpoints(self.checkpoints)) or any(trace.exists() for trace in traces)
 
     def record(self) -> dict[str, Any]:
@@ -78,10 +84,7 @@ class RunFolder:
                 "id": secrets.token_hex(6),
                 "events": [],
             }
-        try:
-            record = json.loads(self._record_file.read_bytes())
-        except ValueError:
-            raise UserError(f"{self._record_file} is damaged. Restore it, or use another out_dir.") from None
+        record = json.loads(self._record_file.read_bytes())
         check_format_version(record.get("version"), FORMAT_VERSION, self.path)
         return record
 

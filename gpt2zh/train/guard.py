@@ -46,6 +46,9 @@ def watch(result: StepResult, state: RunState, config: GuardConfig) -> None:
     elif is_spike(result.loss, state, config):
         lasting = len(state.bad_steps) + 1 >= config.patience
         reason = f"the loss has been far above its recent level for {config.patience} steps" if lasting else ""
+    elif result.overflowed:
+        # Ordinary by itself, but this may be where a collapse of the scale begins.
+        reason = ""
     else:
         state.recent_losses = [*state.recent_losses[1 - _WINDOW :], result.loss]
         state.bad_steps, state.previous_position = [], result.batch.start
@@ -57,10 +60,14 @@ def watch(result: StepResult, state: RunState, config: GuardConfig) -> None:
         raise Diverged(f"At step {result.step} {reason}", state.bad_steps[0], at_fault)
 
 
-def check_weights(loss: float, result: StepResult, state: RunState, config: GuardConfig) -> bool:
+def check_weights(loss: float, result: StepResult, state: RunState, config: GuardConfig, *, last: bool) -> bool:
     """Given the loss of the weights about to be saved, whether they are suspect. Ruined ones raise Diverged."""
-    if not math.isfinite(loss):
-        reason = f"After step {result.step} the loss is not finite"
-        start = state.previous_position
-        raise Diverged(reason, min([*state.bad_steps, result.step]), range(start, result.batch.stop))
-    return bool(state.bad_steps) or is_spike(loss, state, config)
+    spike = is_spike(loss, state, config)
+    # After the last step there is no waiting to see whether a spike lasts. Only one hard batch is let pass.
+    one_hard_batch = state.bad_steps == [result.step] and loss < result.loss + config.spike
+    if not math.isfinite(loss) or (last and spike and not one_hard_batch):
+        at_fault = range(state.previous_position, result.batch.stop)
+        raise Diverged(
+            f"After step {result.step} the loss is {loss:.4g}", min([*state.bad_steps, result.step]), at_fault
+        )
+    return not last and (spike or bool(state.bad_steps))

@@ -55,6 +55,9 @@ def tune_for_training() -> None:
 def peak_memory_bytes() -> int:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_allocated()
+    if (status := Path("/proc/self/status")).exists():
+        # Linux's getrusage would count the peak of the process that started this one.
+        return 1024 * int(status.read_bytes().partition(b"VmHWM:")[2].partition(b"kB")[0] or 0)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -40,7 +40,7 @@ class Trainer:
         self.peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
         self._describe()
         self.reporter = Reporter(run.folder, config, ranks, self.state.step, closing)
-        # Losses and gradient norms stay on the device until they are logged, so the host never waits for them.
+        # Losses and gradient norms stay on the device until they are needed, since reading one waits for it.
         self.unread: list[tuple[guard.StepResult, torch.Tensor]] = []
         self.stopwatch, self.last_saved = Stopwatch(), time.monotonic()
 
@@ -90,8 +90,7 @@ class Trainer:
                 self._log(result)
         self.reporter.show_progress(step)
         with self.stopwatch.paused():
-            # A stop leaves no time to evaluate, unless that is all that remains of the run.
-            if evaluate and (last or not stopping):
+            if evaluate:
                 save = self._evaluate() or save
             if save:
                 self._save(result)
@@ -137,9 +136,10 @@ class Trainer:
 
     def _save(self, result: guard.StepResult) -> None:
         # No loss has yet been measured on the newest weights: try them on what they were just trained on.
-        tried = result.batch[: int(self.config.train.micro_batch_size) * self.ranks.size]
-        nats, tokens = self.evaluator.total_loss(torch.from_numpy(self.batches.samples.read(tried)))
-        suspect = guard.check_weights(nats / tokens, result, self.state, self.config.guard)
+        nats, tokens = self.evaluator.total_loss(self.batches.share_of(result.batch))
+        suspect = guard.check_weights(
+            nats / tokens, result, self.state, self.config.guard, last=result.step == self.steps
+        )
         self.reporter.sync()
         self.checkpoints.save(self.engine, self.state, suspect=suspect)
         self.last_saved = time.monotonic()
@@ -158,7 +158,8 @@ class Trainer:
     def _finish(self) -> None:
         folder, step = self.run.folder, self.state.step
         if step < self.steps:
-            self.ranks.say(f"Stopped and saved at step {step} of {self.steps}. Run the same command to continue.")
+            done = "Stopped and saved" if step else "Stopped"
+            self.ranks.say(f"{done} at step {step} of {self.steps}. Run the same command to continue.")
             return
         with self.ranks.together():
             if self.ranks.is_main:

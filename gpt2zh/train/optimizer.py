@@ -109,13 +109,9 @@ class ShardedOptimizer(torch.optim.Optimizer):
     def _adamw(self, parts: list[dict[str, Tensor]], lr: float, decay: float, updates: Tensor) -> None:
         weights, grads, means, squares = ([part[key] for part in parts] for key in ("weight", "grad", *MOMENTS))
         counts = list(updates.repeat(len(parts)).unbind())
-        settings: dict[str, Any] = {
-            "beta1": 0.9,
-            "beta2": 0.95,
-            "eps": 1e-8,
-            "amsgrad": False,
-            "maximize": False,
-        }
+        # Beside Muon's large steps the tables' gradients go stale quickly, so they remember less.
+        beta1 = 0.7 if self._optim.name == "muon" else 0.9
+        settings: dict[str, Any] = {"beta1": beta1, "beta2": 0.95, "eps": 1e-8, "amsgrad": False, "maximize": False}
         adamw(weights, grads, means, squares, [], counts, fused=True, lr=lr, weight_decay=decay, **settings)
 
     def _muon(self, parts: dict[str, dict[str, Tensor]], lr: float, decay: float) -> None:

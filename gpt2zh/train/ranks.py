@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from gpt2zh.errors import UserError
+from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 from gpt2zh.train.hardware import cores
 
@@ -95,10 +95,8 @@ class Ranks:
         problem = None
         try:
             yield
-        except UserError as error:
-            problem = str(error)
-        except OSError as error:
-            problem = f"{error}. Check the path, its permissions and the free disk space."
+        except (UserError, OSError) as error:
+            problem = explain(error)
         problems = self.gather(problem and (self.name, problem))
         if failed := [found for found in problems if found]:
             name, message = failed[0]

@@ -44,7 +44,8 @@ def resolve(wanted: Config, data: PackedData, world_size: int, resumed: RunState
         # By the whole run's length, not what is left of it, so that a resume chooses the same.
         flops = flops_per_token(config.model, data.tokenizer.vocab_size) * block_size * batch * train.steps
         worth = _FLOPS_WORTH_COMPILING["gpu" if torch.cuda.is_available() else "cpu"]
-        train.compile = not missing and flops / world_size > worth
+        # At stage 3 the compiler would trace DeepSpeed's hooks inside each block, again and again.
+        train.compile = not missing and train.zero_stage < 3 and flops / world_size > worth
     elif train.compile and missing:
         raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
     fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps)

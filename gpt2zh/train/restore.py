@@ -7,10 +7,10 @@ import torch
 
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
-from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, list_checkpoints, newest_checkpoint
+from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, newest_checkpoint
 from gpt2zh.model.gpt import GPT
 from gpt2zh.terminal import say
-from gpt2zh.train.checkpoints import point_latest, remove_checkpoint
+from gpt2zh.train.checkpoints import set_aside_after
 from gpt2zh.train.engine import Engine, Source
 from gpt2zh.train.guard import Diverged
 from gpt2zh.train.ranks import Ranks
@@ -46,7 +46,7 @@ def restore(engine: Engine, run: Run, checkpoint: ZeroCheckpoint | None, ranks: 
 
 def _first_weights(run: Run) -> Source:
     init_from = run.config.train.init_from
-    weights = open_model(Path(init_from).expanduser()).weights if init_from else new_model(run).state_dict()
+    weights = open_model(Path(init_from)).weights if init_from else new_model(run).state_dict()
     return lambda name, quantity: weights[name]
 
 
@@ -62,11 +62,7 @@ def roll_back(divergence: Diverged, engine: Engine, run: Run, ranks: Ranks) -> R
             )
             step = checkpoint.step if checkpoint else 0
             # First, so that a kill in between only leads to the same divergence again.
-            for later_step, path in list_checkpoints(run.folder.checkpoints).items():
-                if later_step > step:
-                    remove_checkpoint(path)
-            if run.folder.checkpoints.exists():
-                point_latest(run.folder.checkpoints)
+            set_aside_after(run.folder.checkpoints, step, "diverged")
             # A user who changes the optimizer's settings gets the full number of tries again.
             settings: dict[str, Any] = run.config.optim.model_dump() | {"precision": run.config.train.precision}
             events = run.folder.record()["events"]

@@ -1,37 +1,35 @@
 """Where a run continues from, and which settings may differ from last time."""
 
-import time
 from typing import Any
 
 from gpt2zh.data.shards import PackedData
 from gpt2zh.errors import UserError
-from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, list_checkpoints, newest_checkpoint
+from gpt2zh.interop.zero_checkpoint import list_checkpoints
 from gpt2zh.settings import flatten
-from gpt2zh.terminal import say
-from gpt2zh.train.checkpoints import point_latest
 from gpt2zh.train.config import Config
 from gpt2zh.train.folder import RunFolder
 
 _FIXED = ("seed", "optim.name", *(f"model.{key}" for key in Config().model.model_dump() if key != "dropout"))
 
 
-def find_checkpoint(folder: RunFolder) -> ZeroCheckpoint | None:
-    checkpoint = newest_checkpoint(folder.checkpoints, say)
-    if checkpoint is None and folder.has_saved():
+def refuse_to_start_again(folder: RunFolder, *, first_host: bool) -> None:
+    """Called on every host when there is no checkpoint to continue from."""
+    if not folder.has_saved():
+        return
+    if not first_host and list_checkpoints(folder.checkpoints):
         raise UserError(
-            f"The run in {folder.path} has lost its checkpoints, so it cannot continue. Restore them, or use "
-            "another out_dir (with train.init_from, to start from its model file)."
+            f"{folder.path} holds this run's checkpoints, but not on the first host. "
+            "List this host first, or copy the folder to the first one."
         )
-    return checkpoint
-
-
-def set_aside_newer(folder: RunFolder, step: int) -> None:
-    """Checkpoints newer than the one in use are damaged. They are kept for the user to look at."""
-    for newer_step, path in list_checkpoints(folder.checkpoints).items():
-        if newer_step > step:
-            path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
-    if folder.checkpoints.exists():
-        point_latest(folder.checkpoints)
+    if folder.saved_on.exists():
+        raise UserError(
+            f"The run in {folder.path} keeps its checkpoints on {folder.saved_on.read_text(encoding='utf-8')}, and "
+            "the first host has none. Copy the folder from there to the first host, or use another out_dir."
+        )
+    raise UserError(
+        f"The run in {folder.path} has lost its checkpoints, so it cannot continue. Restore them, or use "
+        "another out_dir (with train.init_from, to start from its model file)."
+    )
 
 
 def changed_settings(saved: dict[str, Any], config: Config, data: PackedData) -> list[str]:

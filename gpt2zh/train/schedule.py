@@ -13,13 +13,8 @@ def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int) ->
     narrowness = math.sqrt(_TUNED_WIDTH / width)
     if optim.name == "muon":
         # An orthogonal update has the same effect at any width, and a larger batch bears a little more.
-        lr = optim.lr if optim.lr is not None else 0.02 * (batch_tokens / _TUNED_TOKENS) ** 0.15
-        derived = {
-            "embedding_lr": 5 * lr,
-            "head_lr": 0.2 * lr * narrowness,
-            "norm_lr": 0.2 * lr,
-            "weight_decay": 0.0,
-        }
+        lr = optim.lr if optim.lr is not None else 0.02 * (batch_tokens / _TUNED_TOKENS) ** 0.1
+        derived = {"embedding_lr": 5 * lr, "head_lr": 0.4 * lr * narrowness, "norm_lr": lr, "weight_decay": 0.0}
     else:
         lr = optim.lr if optim.lr is not None else 1e-3 * narrowness
         derived = {"embedding_lr": lr, "head_lr": lr, "norm_lr": lr, "weight_decay": 0.1}
@@ -29,7 +24,7 @@ def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int) ->
         if getattr(optim, name) is None:
             setattr(optim, name, value)
     if optim.warmup_steps is None:
-        optim.warmup_steps = min(steps // (20 if cosine else 50), 2000)
+        optim.warmup_steps = min(steps // (20 if cosine else 100), 2000)
 
 
 def lr_share(optim: OptimConfig, step: int, steps: int) -> float:

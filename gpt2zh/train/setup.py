@@ -10,17 +10,19 @@ from gpt2zh.data.shards import PackedData
 from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
-from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint
+from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, newest_checkpoint
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.stage import kind_of
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
+from gpt2zh.train.checkpoints import set_aside_after
 from gpt2zh.train.config import Config
-from gpt2zh.train.engine_config import passed_through
+from gpt2zh.train.engine import check_engine_config
 from gpt2zh.train.folder import RunFolder
 from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.resolve import resolve
-from gpt2zh.train.resume import changed_settings, find_checkpoint, set_aside_newer
+from gpt2zh.train.resume import changed_settings, refuse_to_start_again
 from gpt2zh.train.state import RunState
+from gpt2zh.version import VERSION
 
 # A host's own paths may differ from the others'.
 _PER_HOST = ("out_dir", "data.path", "train.init_from")
@@ -40,32 +42,30 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
     with ranks.together():
         if wanted.data.path is None:
             raise UserError("There is no data to train on. Set data.path to a folder made by `gpt2zh pack`.")
-        data = PackedData(Path(wanted.data.path).expanduser())
-        passed_through(wanted)
+        data = PackedData(Path(wanted.data.path))
     facts = {key: value for key, value in wanted.flat().items() if key not in _PER_HOST}
     facts |= {"tokenizer": data.tokenizer.fingerprint, "data": data.fingerprint, "device": ranks.device.type}
-    facts |= {f"{package} version": version(package) for package in ("gpt2zh", "torch", "deepspeed")}
+    facts |= {f"{package} version": version(package) for package in ("torch", "deepspeed")}
+    facts["gpt2zh version"] = VERSION
     ranks.check_same(facts | {"Python version": ".".join(platform.python_version_tuple()[:2])})
 
-    folder = RunFolder(Path(str(wanted.out_dir)).expanduser())
+    folder = RunFolder(Path(str(wanted.out_dir)))
     checkpoint, shape = None, wanted.model
     with ranks.together():
         if ranks.is_main:
             closing.enter_context(folder.claimed())
-            checkpoint = find_checkpoint(folder)
+            checkpoint = newest_checkpoint(folder.checkpoints, ranks.say)
             shape = _model_shape(wanted, data, checkpoint, ranks)
     saved, shape = ranks.from_main((checkpoint and checkpoint.manifest, shape))
     with ranks.together():
-        if saved is None and folder.has_saved():
-            raise UserError(
-                f"{folder.path} holds this run's checkpoints, but not on the first host. "
-                "List this host first, or copy the folder to the first one."
-            )
+        if saved is None:
+            refuse_to_start_again(folder, first_host=ranks.is_main)
         resumed = RunState(**saved["state"]) if saved else None
         config = resolve(wanted.model_copy(update={"model": shape}), data, ranks.size, resumed)
         changes = changed_settings(saved, config, data) if saved and ranks.is_main else []
         _check_tokenizer(folder, data, config)
     ranks.check_same({"train.precision": config.train.precision, "train.compile": config.train.compile})
+    check_engine_config(config, ranks)
 
     with ranks.together():
         if ranks.is_main:
@@ -82,7 +82,7 @@ def _model_shape(wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | 
     if checkpoint:
         shape = ModelConfig(**checkpoint.manifest["config"]["model"])
     else:
-        start = open_model(Path(wanted.train.init_from).expanduser())
+        start = open_model(Path(wanted.train.init_from))
         if start.tokenizer.fingerprint != data.tokenizer.fingerprint:
             raise UserError(
                 f"The shards in {wanted.data.path} were packed with another tokenizer than that of "
@@ -113,14 +113,18 @@ def _begin(
     started_before = bool(folder.record()["events"])
     step = checkpoint.step if checkpoint else 0
     folder.add_event("start", step, changes=changes)
-    set_aside_newer(folder, step)
+    set_aside_after(folder.checkpoints, step, "damaged")
     write_text(folder.path / "config.yaml", config.to_yaml())
     if not kind_of(folder.path / SUBFOLDER):
         save_tokenizer(data.tokenizer, folder.path / SUBFOLDER)
-    if checkpoint:
+    if checkpoint and step == config.train.steps:
+        ranks.say(
+            f"The run in {folder.path} is already finished. To train more, raise train.steps or use another out_dir."
+        )
+    elif checkpoint:
         ranks.say(f"Resuming from {checkpoint.path}.")
     elif started_before:
-        ranks.say(f"The earlier job in {folder.path} ended before its first checkpoint: starting from step 0.")
+        ranks.say(f"The earlier job in {folder.path} left no checkpoint to continue from: starting from step 0.")
     for change in changes:
         ranks.say(f"Changed {change}")
     if config.train.precision == "fp16" and ranks.device.type == "cpu":

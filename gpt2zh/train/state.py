@@ -17,7 +17,7 @@ class RunState:
     """Steps whose gradient overflowed in fp16."""
     recent_losses: list[float] = field(default_factory=list)
     bad_steps: list[int] = field(default_factory=list)
-    """The current streak of steps with a spiking loss."""
+    """The current streak of steps with a spiking loss or an overflow."""
     previous_position: int = 0
     """Where the last good step's batch began."""
     best_step: int | None = None

@@ -29,7 +29,9 @@ class Probe:
         self._marks = closing.enter_context(ExitStack())
 
     def install(self) -> dict[str, str]:
-        versions = {package: version(package) for package in ("gpt2zh", "torch", "deepspeed")}
+        from gpt2zh.version import VERSION
+
+        versions = {"gpt2zh": VERSION} | {package: version(package) for package in ("torch", "deepspeed")}
         return versions | {"Python": ".".join(platform.python_version_tuple()[:2])}
 
     def devices(self) -> dict[str, Any]:

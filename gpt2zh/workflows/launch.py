@@ -14,9 +14,7 @@ from gpt2zh.errors import UserError
 from gpt2zh.train.hardware import cores
 
 
-def launch(config: str, overrides: Sequence[str], ranks: int | None) -> None:
-    """By default one rank for each GPU, or one for the whole CPU."""
-    ranks = ranks or max(torch.cuda.device_count(), 1)
+def launch(config: str, overrides: Sequence[str], ranks: int) -> None:
     # torchrun would give each rank one thread, however many cores there are.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(min(torch.get_num_threads(), cores()) // ranks, 1)))
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "300")

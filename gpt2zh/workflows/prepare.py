@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpt2zh.corpus.clean import clean, stage_for
+from gpt2zh.corpus.clean import clean
+from gpt2zh.corpus.read import find_files
 from gpt2zh.data.pack import pack
-from gpt2zh.disk import replacing
+from gpt2zh.disk import checksum, replacing
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
-from gpt2zh.stage import kind_of, read_manifest
 from gpt2zh.terminal import say
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
 from gpt2zh.tokenizer.train import train_tokenizer
@@ -21,26 +21,38 @@ CORPUS, DATA = "corpus", "data"
 def prepare(inputs: Sequence[str | Path], folder: RunFolder, init_from: str | None = None) -> None:
     """Make the folder's corpus, tokenizer and shards. The caller has claimed the folder."""
     corpus, tokenizer_folder = folder.path / CORPUS, folder.path / SUBFOLDER
-    stage = stage_for(inputs, corpus)
+    _take_for_stages(folder)
+    files = find_files(inputs, corpus)
+    # By content, so that the files and the folder may move.
+    contents = sorted(map(checksum, files))
     if folder.has_saved():
         # Checkpoints depend on the tokenizer and the shards, so neither may be replaced.
-        if not kind_of(corpus) or read_manifest(corpus, "corpus")["inputs"] != stage.inputs:
+        if folder.record()["inputs"] != contents:
             raise UserError(
-                f"{folder.path} holds a run that was trained on other files, or they have changed since. "
-                "Give --out a new folder."
+                f"{folder.path} holds a run that was trained on other files, or they have changed since. Give --out "
+                f"a new folder, or continue on the old text: gpt2zh train --config {folder.path / 'config.yaml'}"
             )
         tokenizer = load_tokenizer(tokenizer_folder)
     else:
-        folder.update_record()
+        folder.update_record(inputs=contents)
         report = clean(inputs, corpus)
         say(f"Kept {report['kept']:,} of {report['read']:,} documents; {corpus / 'report.json'} says why.")
         if init_from:
-            tokenizer = open_model(Path(init_from).expanduser()).tokenizer
+            tokenizer = open_model(Path(init_from)).tokenizer
             save_tokenizer(tokenizer, tokenizer_folder)
         else:
             tokenizer = train_tokenizer([corpus], tokenizer_folder)
     shards = pack([corpus], tokenizer, folder.path / DATA)
     say(f"{shards['train']['tokens']:,} training tokens, with a vocabulary of {tokenizer.vocab_size:,}.")
+
+
+def _take_for_stages(folder: RunFolder) -> None:
+    """Stages that someone made there by hand, and a run on them, are not ours to replace."""
+    if "inputs" in folder.record():
+        return
+    if held := next((name for name in (CORPUS, SUBFOLDER, DATA) if (folder.path / name).exists()), None):
+        raise UserError(f"{folder.path} already holds something else ({held}). Give --out a new or empty folder.")
+    folder.update_record(inputs=[])
 
 
 def write_sample_into(folder: RunFolder) -> Path:
@@ -49,7 +61,7 @@ def write_sample_into(folder: RunFolder) -> Path:
     if not file.exists():
         if folder.has_saved():
             raise UserError(f"{folder.path} holds a run that is not the demo. Give the demo another folder.")
-        folder.update_record()
+        _take_for_stages(folder)
         with replacing(file) as scratch:
             write_sample(scratch)
     return file

@@ -44,13 +44,15 @@ def run_all(
     init_from = _first_fitting([settings] if settings is not None else None, overrides).train.init_from
     find_files(inputs)
 
-    folder = RunFolder(out)
+    folder, ranks = RunFolder(out), ranks or max(torch.cuda.device_count(), 1)
     with folder.claimed():
         prepare(inputs, folder, init_from)
         chosen = out / "chosen.yaml"
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):
-            write_text(chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides)), sort_keys=False))
+            write_text(
+                chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides, ranks)), sort_keys=False)
+            )
     launch(source or str(chosen), [*arguments, f"data.path={out / DATA}", f"out_dir={out}"], ranks)
     finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
         read_yaml(out / "config.yaml")["train.steps"]
@@ -69,7 +71,7 @@ def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str,
     return make_config(last, overrides)
 
 
-def choose(data: PackedData, overrides: dict[str, Any]) -> dict[str, Any]:
+def choose(data: PackedData, overrides: dict[str, Any], ranks: int) -> dict[str, Any]:
     """The largest preset that the corpus and the hardware bear, with a length to match."""
     on_gpu, tokens = torch.cuda.is_available(), len(data.train)
     preset = next(
@@ -78,6 +80,7 @@ def choose(data: PackedData, overrides: dict[str, Any]) -> dict[str, Any]:
         if tokens >= needed and (on_gpu or preset in ("fast-tiny", "demo"))
     )
     settings = read_config(preset)
+    settings["train.global_batch_size"] = math.ceil(int(settings["train.global_batch_size"]) / ranks) * ranks
     config = make_config(settings, overrides)
     flops = flops_per_token(config.model, data.tokenizer.vocab_size)
     budget = min(_MAX_EPOCHS * tokens, _TOKENS_PER_FLOP * flops, math.inf if on_gpu else _CPU_FLOPS / flops)

@@ -22,10 +22,12 @@ def _config(source: str | None, arguments: Sequence[str], ranks: Ranks) -> Confi
         source = source or (None if "data.path" in overrides else "demo")
         name = Path(source).stem if source else "run"
         config = make_config(read_config(source) if source else {}, overrides)
-        config.out_dir = config.out_dir or f"runs/{name}"
-    if name == "demo" and config.data.path is None:
+    on_sample = name == "demo" and config.data.path is None
+    # Trying the launcher should train, also after `gpt2zh demo` has finished its own run.
+    config.out_dir = config.out_dir or (f"runs/demo-{ranks.size}-ranks" if on_sample else f"runs/{name}")
+    if on_sample:
         ranks.say("No data.path was given: training the demo preset on the bundled sample (model-written text).")
-        folder = RunFolder(Path(config.out_dir).expanduser())
+        folder = RunFolder(Path(config.out_dir))
         config.data.path = str(folder.path / DATA)
         with ranks.together():
             if ranks.is_main:

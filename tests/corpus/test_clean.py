@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from gpt2zh.cli.clean import clean as clean_command
-from gpt2zh.corpus.clean import clean, stage_for
+from gpt2zh.corpus.clean import clean
 from gpt2zh.corpus.read import find_files, read_texts
 from gpt2zh.corpus.settings import CleanSettings
 from gpt2zh.errors import UserError
@@ -76,15 +76,13 @@ def test_any_number_of_workers_gives_the_same_files(tmp_path, monkeypatch):
 def test_work_is_redone_only_when_inputs_or_settings_change(tmp_path):
     raw, out = tmp_path / "raw", tmp_path / "raw/work/clean"
     write_jsonl(raw / "a.jsonl", [POEM])
-    assert not stage_for([raw], out).is_current()
-    assert not out.parent.exists()
     report = clean([raw], out)
     written = (out / "documents.jsonl").stat().st_mtime_ns
 
-    assert stage_for([raw], out).is_current()
     assert clean([raw], out, workers=2) == report
     assert (out / "documents.jsonl").stat().st_mtime_ns == written
-    assert not stage_for([raw], out, CleanSettings(min_chinese=0.5)).is_current()
+    clean([raw], out, CleanSettings(min_chinese=0.5))
+    assert (out / "documents.jsonl").stat().st_mtime_ns != written
     write_jsonl(raw / "b.jsonl", [TECHNICAL])
     assert clean([raw], out)["read"] == 2
 

@@ -46,7 +46,8 @@ def test_a_name_that_looks_like_a_glob_is_first_a_name():
 
 @pytest.mark.parametrize("given", ["raw", "raw/*", "raw/**", "raw/**/*"])
 def test_our_outputs_are_skipped_except_cleaned_documents(given):
-    touch("raw/a.txt", "raw/run/run.json", "raw/run/metrics.jsonl")
+    touch("raw/a.txt", "raw/run/metrics.jsonl")
+    Path("raw/run/run.json").write_text('{"format": "gpt2zh/run"}')
     make_output("corpus", "raw/run/clean", "documents.jsonl")
     make_output("tokenizer", "raw/tokenizer", "tokenizer.model")
     make_output("shards", "raw/shards", "train-00000.bin")
@@ -66,3 +67,8 @@ def test_nothing_to_read_says_why():
     ]:
         with pytest.raises(UserError, match=message):
             found(given)
+
+
+def test_someone_elses_run_json_hides_nothing():
+    touch("raw/crawl/run.json", "raw/crawl/novel.txt")
+    assert "raw/crawl/novel.txt" in found("raw")

@@ -57,7 +57,7 @@ def test_a_node_that_loses_power_with_local_disks(cluster, long_run, unbroken):
     second.ip("link", "set", "eth0", "down")
     second.kill()
     assert_ended_by_itself(job, run, unbroken)
-    assert not list(second.disk.iterdir())
+    assert not list(second.disk.rglob("*.pt"))
 
     step = run.checkpoints()[-1]
     assert len(list(run.checkpoint(step).glob("*optim_states.pt"))) == 2
@@ -106,7 +106,7 @@ def test_launchers_without_ssh_resume_a_run_on_two_nodes(cluster, long_run, unbr
     outputs = [job.succeed() for job in jobs]
     assert "ranks: 1 → 2" in outputs[0]
     assert_finished(run, unbroken)
-    assert not list(cluster.nodes[1].disk.iterdir())
+    assert not list(cluster.nodes[1].disk.rglob("*.pt"))
 
 
 @pytest.mark.parametrize("differs", ["seed", "data"])

@@ -52,7 +52,7 @@ def train_reference(run, skipped_steps=()):
             groups.append((weight, optim["embedding_lr" if untied_table else "head_lr"], 0))
     adamw = torch.optim.AdamW(
         [{"params": [weight], "peak": lr, "weight_decay": decay} for weight, lr, decay in groups],
-        betas=(0.9, 0.95),
+        betas=(0.7 if muon else 0.9, 0.95),
     )
 
     losses, norms = [], []

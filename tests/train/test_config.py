@@ -39,6 +39,8 @@ def test_yaml_values_take_their_keys_type(tmp_path, encoding, newline):
         (b"optim:\n\tlr: 1\n", "line 2"),
         ("seed：3".encode(), "ASCII colon"),
         (YAML.encode("gbk"), "Save it as UTF-8"),
+        ("optim:\n  lr：3e-4".encode(), "ASCII colon"),
+        (b"optim.lr: 1\noptim: {lr: 2}", "`optim.lr` is given twice"),
         (b"wandb:\n  mode: off\n", "'offline' or 'disabled'"),
     ],
 )
@@ -52,6 +54,7 @@ def test_a_bad_file_is_explained(tmp_path, content, advice):
     ("arguments", "advice"),
     [
         ("lr=1", "`optim.lr`"),
+        ("optim.learning_rate=1", "`optim.lr`"),
         ("train.lr=1", "`optim.lr`"),
         ("model.n_layers=2", "`model.n_layer`"),
         ("trian.steps=2", "`train.steps`"),
@@ -91,6 +94,20 @@ def test_the_presets_are_as_promised():
 def test_a_length_replaces_the_presets():
     assert config_of("train.epochs=2", preset="demo").train.steps is None
     assert config_of("train.steps=2", preset="gpt2-small").train.epochs is None
+
+
+def test_a_new_rate_carries_the_others_with_it():
+    optim = make_config(
+        {"optim.lr": 1, "optim.head_lr": 1, "optim.norm_lr": 1}, {"optim.lr": 2, "optim.norm_lr": 3}
+    ).optim
+    assert (optim.lr, optim.head_lr, optim.norm_lr) == (2, None, 3)
+
+
+def test_prompts_and_paths_on_the_command_line(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    config = config_of("eval.prompts=[注]春天", "out_dir=~/run")
+    assert (config.eval.prompts, config.out_dir) == (["[注]春天"], "/home/me/run")
+    assert config_of("eval.prompts=[甲,乙]").eval.prompts == ["甲", "乙"]
 
 
 def test_a_resolved_config_reads_back_the_same(packed, tmp_path):

@@ -111,6 +111,24 @@ def test_a_collapsed_loss_scale_rolls_back_and_then_stops_with_advice(new_run):
     assert len(rollbacks(run)) == 3 and run.checkpoints() == [4]
 
 
+def test_checkpoints_saved_while_the_scale_collapses_displace_no_good_one(new_run):
+    run = new_run({"train.precision": "fp16", "train.steps": 30, "checkpoint.every": 4, "checkpoint.keep_last": 1})
+    run.refuse({"guard.max_rollbacks": 1}, prelude=partial(faults.overflow, range(7, 99)))
+    assert rollbacks(run) == [(4, [sample_of(6), sample_of(24)])] and run.checkpoints() == [4]
+
+
+def test_weights_ruined_by_the_last_step_do_not_become_the_model(new_run):
+    run = new_run({**SAVING, "eval.every": 14}).train(prelude=partial(faults.ruined_weights, sample_of(14), 30.0))
+    assert rollbacks(run) == [(12, [sample_of(14), sample_of(15)])] and run.series("val/loss")[0] < 8
+
+
+def test_a_roll_back_deletes_no_checkpoint(new_run):
+    run = new_run({**SAVING, "guard.patience": 6})
+    run.train(prelude=partial(faults.ruined_weights, sample_of(3), 30.0))
+    assert [step for step, _ in rollbacks(run)] == [0]
+    assert len(list(run.out.glob("checkpoints/diverged-step-*"))) == 2
+
+
 def test_a_rate_far_too_high_stops_with_advice_and_a_lower_one_continues(new_run):
     run = new_run({"train.steps": 12, "guard.patience": 3, "guard.max_rollbacks": 1})
     assert "Lower optim.lr (now 50)" in run.refuse({"optim.lr": 50})

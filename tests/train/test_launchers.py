@@ -54,7 +54,7 @@ def test_the_bare_command_trains_the_demo_on_eight_ranks(tmp_path):
         *TORCHRUN, "--nproc_per_node=8", ROOT / "train_ddp.py", "train.steps=3", "eval.every=0", cwd=tmp_path
     )
     assert done.stderr.count("demo preset on the bundled sample") == 1 and "8 rank(s)" in done.stderr
-    assert (tmp_path / "runs/demo/model.safetensors").exists()
+    assert (tmp_path / "runs/demo-8-ranks/model.safetensors").exists()
 
 
 @pytest.mark.drill

@@ -145,15 +145,18 @@ BAD_SETTINGS = [
     ({"data.path": "nowhere"}, "nowhere does not exist"),
     ({"deepspeed.gradient_clipping": 2}, "Use optim.grad_clip instead"),
     ({"deepspeed.zero_optimization.reduce_bucket_sise": 2}, "reduce_bucket_sise"),
+    ({"deepspeed.fp16.loss_scale": 128}, "Use deepspeed.fp16.initial_scale_power instead"),
     ({"seed": "{rank}"}, "(rank 1) has seed = 1, but"),
 ]
 
 
 @pytest.mark.parametrize(("change", "advice"), BAD_SETTINGS, ids=lambda value: next(iter(value)))
-def test_a_mistake_is_told_once_before_the_first_step(new_run, change, advice):
-    run = new_run()
+def test_a_mistake_is_told_once_and_harms_nothing(new_run, change, advice):
+    # A model's shape cannot change in a run, so those mistakes are made in a new one.
+    run = new_run() if next(iter(change)).startswith("model.") else new_run().train({"train.steps": 1})
+    before = snapshot(run.out)
     assert advice in run.refuse(change, ranks=2)
-    assert not run.rows()
+    assert snapshot(run.out) == before
 
 
 def test_damaged_or_differing_data_is_told_once(new_run, sample_corpus, packed, tmp_path):
@@ -173,7 +176,7 @@ def test_damaged_or_differing_data_is_told_once(new_run, sample_corpus, packed, 
 def test_a_folder_that_holds_something_else_is_left_alone(new_run, packed):
     run = new_run()
     run.out.mkdir()
-    (run.out / "notes.txt").write_text("mine")
+    (run.out / "run.json").write_text("[]")
     for folder in (run.out, packed):
         before = snapshot(folder)
         assert "already holds something else" in run.refuse({"out_dir": folder}, ranks=2)

@@ -116,6 +116,10 @@ def test_a_finished_run_takes_no_step_and_restores_its_model_file(new_run):
     torch.testing.assert_close(run.weights(), weights, rtol=0, atol=0)
 
 
+def test_a_stop_loses_no_validation(new_run):
+    assert new_run({"eval.every": 4}).train(prelude=stop_at(4)).train().steps("val/loss") == [4, 8]
+
+
 def test_a_run_never_silently_starts_again(new_run):
     run = new_run().train()
     shutil.rmtree(run.out / "checkpoints")
@@ -131,12 +135,13 @@ def test_ranks_with_disks_of_their_own_leave_a_whole_copy_on_the_first(new_run, 
     unbroken, run = new_run(MUON).train(ranks=2), new_run(MUON)
     local = {"out_dir": tmp_path / "disk{rank}"}
     run.train(local, ranks=2, prelude=stop_at(4))
-    assert not (tmp_path / "disk1").exists()
+    assert not (tmp_path / "disk1/checkpoints").exists()
 
-    (tmp_path / "disk0").rename(tmp_path / "disk1")
-    assert "not on the first host" in run.refuse(local, ranks=2)
-    shutil.rmtree(tmp_path / "disk0")
-    (tmp_path / "disk1").rename(tmp_path / "disk0")
+    # The hosts the other way round, and the second one alone.
+    (tmp_path / "turned0").symlink_to(tmp_path / "disk1")
+    (tmp_path / "turned1").symlink_to(tmp_path / "disk0")
+    for ranks in (2, 1):
+        assert "the first host has none" in run.refuse({"out_dir": tmp_path / "turned{rank}"}, ranks=ranks)
     run.train(local, ranks=2)
     run.out = tmp_path / "disk0"
     assert_identical(run, unbroken)

@@ -27,10 +27,20 @@ def test_run_chains_the_stages_skips_them_later_and_guards_the_run(tmp_path):
     assert len(made) == 3 and made == {file: file.stat().st_mtime_ns for file in made}
     assert Run(out, None).checkpoints()[-1] == 5
 
+    texts, out = texts.rename(tmp_path / "moved texts"), out.rename(tmp_path / "moved")
+    assert "already finished" in command("gpt2zh", "run", texts, "--out", out, *SMALL, "train.steps=5").stderr
+
     before = snapshot(out)
     (texts / "new.txt").write_text(compose_sample()[99], encoding="utf-8")
     refused = command("gpt2zh", "run", texts, "--out", out, *SMALL, check=False)
     assert refused.returncode == 1 and "trained on other files" in refused.stderr and snapshot(out) == before
+
+
+def test_stages_made_by_hand_are_not_replaced(tmp_path, sample_corpus, packed):
+    shutil.copytree(packed, tmp_path / "work/data")
+    before = snapshot(tmp_path)
+    done = command("gpt2zh", "run", sample_corpus, "--out=~/work", env={"HOME": str(tmp_path)}, check=False)
+    assert "already holds something else (data)" in done.stderr and snapshot(tmp_path) == before
 
 
 def test_a_mistake_gets_one_message_and_no_traceback(tmp_path, sample_corpus):
@@ -52,10 +62,11 @@ def test_a_mistake_gets_one_message_and_no_traceback(tmp_path, sample_corpus):
 )
 def test_the_preset_suits_the_corpus_and_the_hardware(monkeypatch, tokens, gpu, width):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    chosen = choose(SimpleNamespace(train=range(int(tokens)), tokenizer=SimpleNamespace(vocab_size=8192)), {})
+    chosen = choose(SimpleNamespace(train=range(int(tokens)), tokenizer=SimpleNamespace(vocab_size=8192)), {}, ranks=7)
     trained = chosen["train.steps"] * int(chosen["train.global_batch_size"]) * int(chosen["model.block_size"])
     assert int(chosen["model.n_embd"]) == width and trained < 4.1 * tokens
     assert trained > tokens if gpu else trained < 2e7
+    assert chosen["train.global_batch_size"] % 7 == 0
 
 
 @pytest.mark.drill
