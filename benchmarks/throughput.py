@@ -26,8 +26,12 @@ def memory(options: argparse.Namespace) -> None:
     job = timed_job(options, vocab_size=32_000)
     sequences = 8192 // job.block_size
     job = replace(job, steps=6, batch=sequences, micro_batch=sequences)
-    ours, peer = run_product(job, PRESET)["peak_bytes"], run_peer(job)["peak_bytes"]
-    print(f"peak memory: gpt2zh {ours / 1e9:.2f} GB, transformers {peer / 1e9:.2f} GB, ratio {ours / peer:.2f}")
+    peer = run_peer(job)["peak_bytes"]
+    print(f"transformers: peak memory {peer / 1e9:.2f} GB")
+    for recompute in (False, True):
+        ours = run_product(job, PRESET, f"train.activation_checkpointing={recompute}")["peak_bytes"]
+        name = "gpt2zh with activation checkpointing" if recompute else "gpt2zh"
+        print(f"{name}: peak memory {ours / 1e9:.2f} GB, ratio {ours / peer:.2f}")
 
 
 def scaling(job: Job, rounds: int) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 TokenLosses = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
-# Small enough to stay in a CPU's cache, and large enough to fill a GPU.
+# Small enough to stay in a CPU's cache, and large enough to fill a GPU. Smaller batches go in quarters.
 _SLICE_TOKENS = {"cpu": 512, "cuda": 4096}
 
 
@@ -57,7 +57,7 @@ class _HeadLoss(torch.autograd.Function):
                 torch.zeros_like(weight_VD, dtype=torch.float32),
             )
             ctx.save_for_backward(x_grad_ND, weight_grad_VD)
-        size = _SLICE_TOKENS[x_ND.device.type]
+        size = min(_SLICE_TOKENS[x_ND.device.type], max(-(-len(x_ND) // 4), 128))
         for start in range(0, len(x_ND), size):
             rows = slice(start, start + size)
             losses, logits_grad = losses_of(x_ND[rows] @ weight_VD.T, targets_N[rows], vocab_size)
@@ -65,6 +65,7 @@ class _HeadLoss(torch.autograd.Function):
             if with_gradients:
                 torch.mm(logits_grad, weight_VD, out=x_grad_ND[rows])
                 weight_grad_VD += logits_grad.T @ x_ND[rows]
+            del logits_grad  # Before the next slice's logits are made.
         return total
 
     @staticmethod

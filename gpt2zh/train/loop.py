@@ -37,7 +37,8 @@ class Trainer:
         self.batches = Batches(run.data.train, config, ranks)
         self.evaluator = Evaluator(self.engine, run.data, config, ranks)
         self.checkpoints = CheckpointWriter(run.folder, run.data, config, ranks)
-        self.peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
+        peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
+        self.peak_tokens_per_s = peak_flops / flops_per_token(config.model, run.data.tokenizer.vocab_size)
         self._describe()
         self.reporter = Reporter(run.folder, config, ranks, self.state.step, closing)
         # Losses and gradient norms stay on the device until they are needed, since reading one waits for it.
@@ -45,7 +46,8 @@ class Trainer:
         self.stopwatch, self.last_saved = Stopwatch(), time.monotonic()
 
     def train(self) -> None:
-        self.ranks.any(False)
+        # Start-up takes the ranks unequally long, which the timeout is not meant to cover.
+        self.ranks.wait_for_all()
         self.ranks.set_timeout(self.config.train.timeout_minutes)
         stopping = False
         while self.state.step < self.steps and not stopping:
@@ -114,9 +116,7 @@ class Trainer:
             "train/loss_scale": self.engine.loss_scale,
             "train/skipped_steps": self.state.skipped_steps,
             "perf/tokens_per_s": tokens_per_s,
-            "perf/mfu": tokens_per_s
-            * flops_per_token(config.model, self.run.data.tokenizer.vocab_size)
-            / self.peak_flops,
+            "perf/mfu": tokens_per_s / self.peak_tokens_per_s,
             "perf/data_wait": self.batches.seconds_waited / seconds,
             "perf/peak_memory_gb": hardware.peak_memory_bytes() / 1e9,
         }
@@ -129,9 +129,10 @@ class Trainer:
         state, values = self.state, self.evaluator.validate()
         self.reporter.log(state.step, values)
         self.reporter.log_samples(state.step, self.evaluator.samples())
-        if not values.get("val/loss", math.inf) < (math.inf if state.best_val_loss is None else state.best_val_loss):
+        loss = values.get("val/loss", math.nan)
+        if not math.isfinite(loss) or (state.best_val_loss is not None and loss >= state.best_val_loss):
             return False
-        state.best_step, state.best_val_loss = state.step, values["val/loss"]
+        state.best_step, state.best_val_loss = state.step, loss
         return self.config.checkpoint.keep_best
 
     def _save(self, result: guard.StepResult) -> None:

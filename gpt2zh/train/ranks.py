@@ -85,6 +85,9 @@ class Ranks:
         dist.all_reduce(counts, group=self.hosts)
         return counts.bool().tolist()
 
+    def wait_for_all(self) -> None:
+        self.any(False)
+
     def sum(self, values: torch.Tensor) -> torch.Tensor:
         dist.all_reduce(values)
         return values
@@ -106,7 +109,7 @@ class Ranks:
         """Called by all ranks, of which the first speaks."""
         # The launcher ends the others once one has left, which must not cut off the message.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        self.any(False)
+        self.wait_for_all()
         if self.is_main:
             raise UserError(message)
         sys.exit(1)
@@ -122,5 +125,5 @@ class Ranks:
                     )
 
     def leave(self) -> None:
-        self.any(False)
+        self.wait_for_all()
         dist.destroy_process_group()
