@@ -3,13 +3,14 @@
 python -m benchmarks.fault_drill [--kills 100] [--seed 0]
 
 The kills are shared among runs of both architectures, both optimizers and all three precisions, each on
-two ranks with dropout on. The seed fixes which rank is killed, and how long after what; half are aimed
+two ranks with dropout on. The seed fixes which rank is killed, and when; half are aimed
 at a save in progress. It exits with an error if any run's weights or losses differ by a bit.
 """
 
 import argparse
 import json
 import random
+import statistics
 import sys
 import tempfile
 import time
@@ -26,7 +27,7 @@ from gpt2zh.tokenizer.train import train_tokenizer
 from gpt2zh.train.metrics import StepLog
 from gpt2zh.workflows.sample import compose_sample
 
-RANKS, SAVE_EVERY = 2, 3
+RANKS, SAVE_EVERY, STEP_TOKENS = 2, 3, 8 * 16
 RECIPES = [
     "model.arch=modern optim.name=muon train.precision=fp16 deepspeed.fp16.loss_scale_window=5",
     "model.arch=gpt2 optim.name=adamw train.precision=bf16",
@@ -56,26 +57,23 @@ def wait_until(job: ForkedJob, happened: Callable[[], bool]) -> None:
     while not happened():
         if not job.running():
             sys.exit(f"The job ended before it could be killed:\n{job.output}")
-        time.sleep(0.001)
+        time.sleep(0.002)
 
 
-def kill_once(arguments: list[str], run: Path, chance: random.Random) -> str:
-    """Start the job, kill one rank, let the job fall, and say what it was doing."""
-    aim, rank, delay = (
-        chance.choices(["save", "step", "start"], [5, 4, 1])[0],
-        chance.randrange(RANKS),
-        chance.random(),
-    )
+def kill_once(arguments: list[str], run: Path, step: int, step_seconds: float, chance: random.Random) -> str:
+    """Start the job, kill one rank soon after `step` or else while it starts, and say what it was doing."""
+    aim = chance.choices(["save", "step", "start"], [5, 4, 1])[0]
+    rank, delay = chance.randrange(RANKS), chance.random() * step_seconds
     leftovers = saves_under_way(run)
     job = ForkedJob(arguments, RANKS)
+    # Not before the ranks have met: ending one that still waits for the other is a launcher's job.
+    wait_until(job, lambda: claimed_by(job, run))
+    if aim != "start":
+        wait_until(job, lambda: "parameters" in job.output and (run / "metrics.jsonl").exists())
+        wait_until(job, lambda: (run / "metrics.jsonl").read_bytes().count(b'train/loss"') >= step)
     if aim == "save":
         wait_until(job, lambda: bool(saves_under_way(run) - leftovers))
-    elif aim == "step":
-        wait_until(job, lambda: "parameters" in job.output)
-    else:
-        # Not before the ranks have met: ending one that still waits for the other is a launcher's job.
-        wait_until(job, lambda: claimed_by(job, run))
-    time.sleep(delay * {"save": 0.02, "step": 0.3, "start": 0.05}[aim])
+    time.sleep(delay)
     in_save, started = bool(saves_under_way(run) - leftovers), "parameters" in job.output
     job.processes[rank].kill()
     job.wait(60)
@@ -102,20 +100,21 @@ def drill(kills: int, seed: int, work: Path) -> Counter[str]:
     chance, moments = random.Random(seed), Counter[str]()
     for index, recipe in enumerate(RECIPES):
         share = len(range(index, kills, len(RECIPES)))
-        # Long enough that no job finishes before its kill.
-        settings = [
-            *f"{SETTINGS} {recipe} train.steps={30 + 6 * share}".split(),
-            f"data.path={work / 'data'}",
-        ]
+        last_aimed = SAVE_EVERY * (share + 2)
+        # With steps to spare, so that no job finishes before its kill.
+        settings = [*f"{SETTINGS} {recipe} train.steps={last_aimed + 12}".split(), f"data.path={work / 'data'}"]
         unbroken, broken = work / f"unbroken-{index}", work / f"broken-{index}"
         finish([*settings, f"out_dir={unbroken}"])
-        moments.update(kill_once([*settings, f"out_dir={broken}"], broken, chance) for _ in range(share))
-        reached = len(losses(broken))
+        speeds = [row["perf/tokens_per_s"] for row in StepLog(unbroken / "metrics.jsonl").rows() if "train/loss" in row]
+        step_seconds = STEP_TOKENS / statistics.median(speeds)
+        for step in sorted(chance.randint(1, last_aimed) for _ in range(share)):
+            moments[kill_once([*settings, f"out_dir={broken}"], broken, step, step_seconds, chance)] += 1
         finish([*settings, f"out_dir={broken}"])
         expected, found = (open_model(run / "model.safetensors").weights for run in (unbroken, broken))
         if losses(broken) != losses(unbroken) or not all(torch.equal(found[name], expected[name]) for name in expected):
             sys.exit(f"{recipe}: the run differs from the unbroken one after {share} kills")
-        print(f"{recipe}: identical after {share} kills in its first {reached} steps", flush=True)
+        resumed_from = {event["step"] for event in json.loads((broken / "run.json").read_bytes())["events"]} - {0}
+        print(f"{recipe}: identical after {share} kills, resumed from {len(resumed_from)} checkpoint(s)", flush=True)
     return moments
 
 
