@@ -79,7 +79,7 @@ class CheckpointConfig(Settings):
 class EvalConfig(Settings):
     every: CountOrZero = 500
     max_tokens: Count = 1 << 18
-    prompts: Annotated[list[str], BeforeValidator(_list_of_texts)] = Field(["春天", "从前", "今天"])
+    prompts: Annotated[list[str], BeforeValidator(_list_of_texts)] = Field(default=["春天", "从前", "今天"])
     sample_tokens: CountOrZero = 60
 
 
@@ -111,7 +111,7 @@ class Config(Settings):
     guard: GuardConfig = GuardConfig()
     log: LogConfig = LogConfig()
     wandb: WandbConfig = WandbConfig()
-    deepspeed: dict[str, Any] = Field({})
+    deepspeed: dict[str, Any] = Field(default={})
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump())
