@@ -1,5 +1,8 @@
 """The one kind of error that users see without a traceback."""
 
+import importlib
+from types import ModuleType
+
 
 class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix."""
@@ -18,3 +21,13 @@ def check_format_version(found: object, known: int, what: object) -> None:
         raise UserError(
             f"{what} has format version {found}, and this gpt2zh reads up to version {known}. Upgrade gpt2zh."
         )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise UserError(
+            f"{purpose} needs {package}, which is in gpt2zh's `{extra}` extra. Install it: pip install {package}"
+        ) from None

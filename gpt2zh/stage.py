@@ -1,20 +1,23 @@
 """A stage's output folder: it appears whole or not at all, with a manifest of how it was made."""
 
+import fcntl
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt2zh.disk import sync
+from gpt2zh.disk import sync, write_text
 from gpt2zh.errors import UserError, check_format_version
+from gpt2zh.version import VERSION
 
 MANIFEST = "manifest.json"
 # What a run has in place of a manifest.
 RUN_RECORD = "run.json"
+_BOOKMARK = "bookmark.json"
 FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1}
 _MADE_BY = {"corpus": "gpt2zh clean", "tokenizer": "gpt2zh tokenizer train", "shards": "gpt2zh pack"}
 
@@ -66,34 +69,94 @@ class Stage:
 
     @contextmanager
     def writing(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """Yield a scratch folder to fill, and a dict of results to add to the manifest."""
+        """Yield a scratch folder to fill, and a dict of results to add to the manifest.
+
+        The folder is empty, or as it was at the last `bookmark` of the same work, interrupted.
+        """
         self._refuse_to_harm()
+        scratch = self._beside("partial")
+        scratch.mkdir(parents=True, exist_ok=True)
+        with self._locked(scratch):
+            self._rewind(scratch)
+            try:
+                results: dict[str, Any] = {}
+                yield scratch, results
+                self._publish(scratch, results)
+            except BaseException as error:
+                if isinstance(error, UserError) or self.bookmarked() is None:
+                    shutil.rmtree(scratch, ignore_errors=True)
+                raise
+
+    def bookmark(self, state: dict[str, Any]) -> None:
+        """Let an interrupted stage go on from here. Its files must be flushed, and only ever appended to."""
+        scratch = self._beside("partial")
+        for path in scratch.rglob("*"):
+            sync(path)
+        sizes = {name: size for name, size in _sizes(scratch).items() if name != _BOOKMARK}
+        write_text(scratch / _BOOKMARK, json.dumps({"work": self._work(), "files": sizes, "state": state}))
+
+    def bookmarked(self) -> dict[str, Any] | None:
+        """The state at the last `bookmark`, if this same work was interrupted after one."""
+        return self._read_bookmark().get("state")
+
+    def _read_bookmark(self) -> dict[str, Any]:
+        scratch = self._beside("partial")
+        with suppress(OSError, ValueError):
+            mark, sizes = json.loads((scratch / _BOOKMARK).read_bytes()), _sizes(scratch)
+            if mark["work"] == self._work() and all(sizes.get(name, -1) >= n for name, n in mark["files"].items()):
+                return mark
+        return {}
+
+    def _rewind(self, scratch: Path) -> None:
+        marked = self._read_bookmark()
+        for name in _sizes(scratch):
+            if name in marked.get("files", {}):
+                os.truncate(scratch / name, marked["files"][name])
+            elif name != _BOOKMARK or not marked:
+                (scratch / name).unlink()
+
+    def _work(self) -> list[Any]:
+        return [VERSION, self.kind, self.inputs, self.settings]
+
+    def _beside(self, suffix: str) -> Path:
         out = self.out.resolve()
-        scratch, earlier = (out.with_name(f".{out.name}.{suffix}") for suffix in ("partial", "earlier"))
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
+        return out.with_name(f".{out.name}.{suffix}")
+
+    @contextmanager
+    def _locked(self, scratch: Path) -> Iterator[None]:
+        descriptor = os.open(scratch, os.O_RDONLY)
         try:
-            results: dict[str, Any] = {}
-            yield scratch, results
-            manifest = {
-                "format": f"gpt2zh/{self.kind}",
-                "version": FORMAT_VERSIONS[self.kind],
-                "settings": self.settings,
-                **results,
-                "files": _sizes(scratch),
-                "inputs": self.inputs,
-            }
-            (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-            for path in [*scratch.rglob("*"), scratch]:
-                sync(path)
-            shutil.rmtree(earlier, ignore_errors=True)
-            if out.exists():
-                out.rename(earlier)
-            scratch.rename(out)
-            sync(out.parent)
-            shutil.rmtree(earlier, ignore_errors=True)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise UserError(f"Another command is writing {self.out}. Wait for it, or give --out another folder.") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        try:
+            yield
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            os.close(descriptor)
+
+    def _publish(self, scratch: Path, results: dict[str, Any]) -> None:
+        (scratch / _BOOKMARK).unlink(missing_ok=True)
+        manifest = {
+            "format": f"gpt2zh/{self.kind}",
+            "version": FORMAT_VERSIONS[self.kind],
+            "settings": self.settings,
+            **results,
+            "files": _sizes(scratch),
+            "inputs": self.inputs,
+        }
+        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        for path in [*scratch.rglob("*"), scratch]:
+            sync(path)
+        out, earlier = self.out.resolve(), self._beside("earlier")
+        shutil.rmtree(earlier, ignore_errors=True)
+        if out.exists():
+            out.rename(earlier)
+        scratch.rename(out)
+        sync(out.parent)
+        shutil.rmtree(earlier, ignore_errors=True)
 
     def _refuse_to_harm(self) -> None:
         """Only an empty folder, or this stage's own earlier output, may be replaced."""
