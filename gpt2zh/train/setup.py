@@ -71,6 +71,11 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
         if ranks.is_main:
             if saved and saved["world_size"] != ranks.size:
                 changes.append(f"ranks: {saved['world_size']} → {ranks.size}")
+            if wanted.train.micro_batch_size not in ("auto", config.train.micro_batch_size):
+                ranks.say(
+                    f"train.micro_batch_size={wanted.train.micro_batch_size} does not divide a rank's share of the "
+                    f"batch: going on with {config.train.micro_batch_size}."
+                )
             _begin(folder, config, data, checkpoint, changes, ranks)
     return Run(config, data, folder, checkpoint)
 

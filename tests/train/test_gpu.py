@@ -15,7 +15,7 @@ from tests.support.runs import MUON, TORCHRUN, Run, command
 pytestmark = pytest.mark.gpu
 RANKS = min(torch.cuda.device_count(), 2) or 1
 # A head size that flash attention takes, and a scale that must come down before it can regrow.
-SETTINGS = {**MUON, "model.n_embd": 128, "train.precision": "fp16", "train.steps": 20, "checkpoint.every": 14}
+SETTINGS = {**MUON, "model.n_embd": 128, "train.precision": "fp16", "train.steps": 20, "checkpoint.keep_every": 14}
 SETTINGS |= {
     "deepspeed.fp16.initial_scale_power": 24,
     "deepspeed.fp16.loss_scale_window": 3,

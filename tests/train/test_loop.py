@@ -152,8 +152,9 @@ BAD_SETTINGS = [
 
 @pytest.mark.parametrize(("change", "advice"), BAD_SETTINGS, ids=lambda value: next(iter(value)))
 def test_a_mistake_is_told_once_and_harms_nothing(new_run, change, advice):
-    # A model's shape cannot change in a run, so those mistakes are made in a new one.
-    run = new_run() if next(iter(change)).startswith("model.") else new_run().train({"train.steps": 1})
+    # A resumed run refuses any other shape, and lowers a micro-batch, so those mistakes are made in a new one.
+    in_new_run = next(iter(change)).startswith(("model.", "train.micro_batch_size"))
+    run = new_run() if in_new_run else new_run().train({"train.steps": 1})
     before = snapshot(run.out)
     assert advice in run.refuse(change, ranks=2)
     assert snapshot(run.out) == before

@@ -15,7 +15,8 @@ RECIPES = {
     "gpt2-adamw": {},
     "gpt2-muon": {"optim.name": "muon"},
     "modern-adamw": {"model.arch": "modern"},
-    "modern-muon": {**MUON, "model.n_kv_head": 1},
+    # Adam turns the rounding of a near-zero gradient into a share of the rate, so the weights' tolerance sets a rate.
+    "modern-muon": {**MUON, "model.n_kv_head": 1, "optim.embedding_lr": 0.01},
 }
 
 

@@ -52,6 +52,7 @@ def test_a_run_continues_at_other_world_sizes(new_run, recipe, dropout):
     assert "ranks: 2 → 1" in run.train(micro, ranks=1, prelude=stop_at(8)).output
     run.train(micro, ranks=4, prelude=stop_at(12))
     assert dropout or "train.micro_batch_size: 8 → 2" in run.output
+    assert dropout or "micro_batch_size=8 does not divide a rank's share of the batch: going on with 2" in run.output
     run.train({"train.zero_stage": 3}, ranks=2)
     assert run.steps() == list(range(1, 23))
     assert run.series() == pytest.approx(unbroken.series(), abs=1e-4)
