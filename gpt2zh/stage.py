@@ -129,7 +129,9 @@ class Stage:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
-            raise UserError(f"Another command is writing {self.out}. Wait for it, or give --out another folder.") from None
+            raise UserError(
+                f"Another command is writing {self.out}. Wait for it, or give --out another folder."
+            ) from None
         except OSError:
             pass  # Some network file systems have no locks.
         try:

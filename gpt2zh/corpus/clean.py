@@ -15,7 +15,7 @@ import xxhash
 from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.filters import reason_to_drop
 from gpt2zh.corpus.parallel import batches, map_in_order
-from gpt2zh.corpus.read import Reader, find_files
+from gpt2zh.corpus.read import Reader, ReadSettings, find_files
 from gpt2zh.corpus.repair import repair
 from gpt2zh.corpus.report import REPORT, Report, describe_dropped
 from gpt2zh.corpus.settings import CleanSettings
@@ -46,7 +46,7 @@ def clean(
     if workers is not None and workers < 1:
         raise UserError(f"--workers is {workers}. Give 1 or more.")
     files = find_files(inputs, out)
-    reader = Reader(files, settings.fields, settings.encoding)
+    reader = Reader(files, ReadSettings(fields=list(settings.fields), encoding=settings.encoding))
     stage = Stage("corpus", out, describe_inputs(files), {**asdict(settings), "fields": list(settings.fields)})
     if not stage.is_current():
         with stage.writing() as (folder, _), closing(reader.documents("clean")) as documents:
@@ -62,7 +62,7 @@ def clean(
                     "text is Chinese, and --field and --encoding; or lower --min-characters "
                     f"({settings.min_characters}) or --min-chinese ({settings.min_chinese})."
                 )
-            report.write(folder, reader.skipped_files)
+            report.write(folder, {one.file: one.skipped for one in reader.readings if one.skipped})
     return orjson.loads((out / REPORT).read_bytes())
 
 

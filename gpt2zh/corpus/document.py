@@ -1,16 +1,54 @@
-"""What reading a file gives."""
+"""What reading a file is told, and what it gives."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from gpt2zh.settings import Settings
 
 HANZI = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+# A longer text comes in parts, so that memory does not grow with it.
+PART_CHARACTERS = 1_000_000
+
+# "html" is the text of a page, whose tags are gone and whose entities are decoded.
+Markup = Literal["unknown", "markdown", "html"]
+
+
+class ReadSettings(Settings):
+    """What is left out is told from each file's content."""
+
+    fields: list[str] = Field(default_factory=list)
+    encoding: str | None = None
+    layout: Literal["auto", "text", "markdown", "html", "json", "csv", "tsv", "doc"] = "auto"
+    document_per: Literal["auto", "file", "line", "block", "chapter"] = "auto"
 
 
 class Document(NamedTuple):
     text: str
+    # What reports count by: `file`, or its folder where that holds a great many files.
     source: str
     line: int
-    # Set on a record that could not be read, whose `text` is then the raw line.
+    # Set on a record that could not be read, whose `text` is then the start of the raw record.
     problem: str | None = None
+    # The path from the folder that holds all inputs. It leads into an archive: books.zip/one.txt.
+    file: str = ""
+    # Set on every part of a long text but its last.
+    continues: bool = False
+    markup: Markup = "unknown"
+
+
+@dataclass(slots=True)
+class Reading:
+    """How one file was read, or why it was not."""
+
+    file: str
+    encoding: str | None = None
+    layout: str | None = None
+    fields: tuple[str, ...] = ()
+    bad_bytes: int = 0
+    bad_records: int = 0
+    skipped: str | None = None
 
 
 class Unreadable(Exception):

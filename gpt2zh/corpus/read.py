@@ -1,19 +1,20 @@
 """Files to a stream of documents. Every stage that takes text reads it through here."""
 
 import gzip
+import itertools
 import os
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from gpt2zh.corpus.decode import codec_name, open_text
-from gpt2zh.corpus.document import Document, Unreadable
+from gpt2zh.corpus.document import Document, Reading, ReadSettings, Unreadable
 from gpt2zh.corpus.files import find_files
 from gpt2zh.corpus.layouts import read_layout
 from gpt2zh.errors import UserError
 from gpt2zh.terminal import Progress, say
 
-__all__ = ["Reader", "find_files", "read_texts"]
+__all__ = ["ReadSettings", "Reader", "find_files", "read_texts"]
 
 _BYTES_BETWEEN_UPDATES = 1 << 18
 _MOST_WARNINGS = 20
@@ -22,14 +23,18 @@ _MOST_WARNINGS = 20
 class Reader:
     """Reads files in order, and says what it had to skip."""
 
-    def __init__(self, files: Sequence[Path], fields: Sequence[str] = (), encoding: str | None = None) -> None:
+    def __init__(self, files: Sequence[Path], settings: ReadSettings | None = None) -> None:
+        settings = settings or ReadSettings()
         self._files = files
-        self._fields = fields or ["text"]
-        self._encoding = codec_name(encoding) if encoding else None
+        self._fields = settings.fields or ["text"]
+        self._encoding = codec_name(settings.encoding) if settings.encoding else None
         self._warnings: list[str] = []
-        self.skipped_files: dict[str, str] = {}
+        self.readings: list[Reading] = []
 
-    def documents(self, label: str) -> Generator[Document, None, None]:
+    def documents(self, label: str, start: int = 0) -> Generator[Document, None, None]:
+        yield from itertools.islice(self._documents(label), start, None)
+
+    def _documents(self, label: str) -> Iterator[Document]:
         """Bad records come too, with their `problem` set, so that the caller can account for them."""
         sizes = [file.stat().st_size for file in self._files]
         finished = shown = 0
@@ -55,15 +60,16 @@ class Reader:
     def _read_file(self, file: Path, source: str) -> Iterator[tuple[Document, int]]:
         """Each document, with how many of the file's bytes have been read."""
         bad_records, first_problem = 0, ""
+        self.readings.append(reading := Reading(source))
         try:
             with file.open("rb") as raw, open_text(raw, file, self._encoding) as stream:
                 for document in read_layout(stream, file, source, self._fields):
                     if document.problem:
                         bad_records += 1
                         first_problem = first_problem or f"Line {document.line}: {document.problem}"
-                    yield document, raw.tell()
+                    yield document._replace(file=source), raw.tell()
         except Unreadable as reason:
-            self.skipped_files[source] = str(reason)
+            reading.skipped = str(reason)
             self._warnings.append(f"Skipped {file}: {reason}.")
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise UserError(f"{file} is a truncated or damaged gzip file. Fetch it again.") from None

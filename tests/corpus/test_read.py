@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpt2zh.corpus import layouts
-from gpt2zh.corpus.read import Reader, read_texts
+from gpt2zh.corpus.read import Reader, ReadSettings, read_texts
 from gpt2zh.errors import UserError
 
 PROSE = "清晨，渡口的雾还没有散。\n\n船夫把缆绳解开，等着第一位客人。\n"
@@ -30,7 +30,8 @@ def write(tmp_path):
 
 
 def texts(*files, **options):
-    return [document.text for document in Reader(files, **options).documents("read") if not document.problem]
+    reader = Reader(files, ReadSettings(**options))
+    return [document.text for document in reader.documents("read") if not document.problem]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
