@@ -84,3 +84,36 @@ def test_a_newer_format_is_refused_by_name_and_not_overwritten(stage):
         with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
             use()
     assert (stage.out / "result.txt").read_text() == "first"
+
+
+def interrupt_after_a_bookmark(stage):
+    with pytest.raises(KeyboardInterrupt), stage.writing() as (folder, _):
+        (folder / "result.txt").write_text("kept")
+        stage.bookmark({"done": 4})
+        (folder / "result.txt").write_text("kept, and more")
+        (folder / "later.txt").write_text("later")
+        raise KeyboardInterrupt
+
+
+def test_an_interrupted_stage_goes_on_from_its_bookmark(stage):
+    interrupt_after_a_bookmark(stage)
+    assert not stage.out.exists()
+    with stage.writing() as (folder, _):
+        assert stage.bookmarked() == {"done": 4}
+        assert (folder / "result.txt").read_text() == "kept"
+    assert {path.name for path in stage.out.iterdir()} == {"manifest.json", "result.txt"}
+
+
+def test_other_work_does_not_go_on_from_a_bookmark(stage):
+    interrupt_after_a_bookmark(stage)
+    other = replace(stage, settings={"size": 2})
+    with other.writing() as (folder, _):
+        assert other.bookmarked() is None and not any(folder.iterdir())
+
+
+def test_a_second_writer_is_refused_and_the_first_unharmed(stage):
+    with stage.writing() as (folder, _):
+        (folder / "result.txt").write_text("first")
+        with pytest.raises(UserError, match="Another command is writing"):
+            fill(stage, "second")
+    assert (stage.out / "result.txt").read_text() == "first"

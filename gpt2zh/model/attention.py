@@ -1,9 +1,13 @@
 """Causal attention. Letters after a tensor's name give its shape: B batch, T time, H heads, K head size."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Queries, keys and values to the attention's output, in place of `causal_attention`.
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 # Beyond this context, keeping the T × T weights for the backward pass costs too much memory.
 _PLAIN_UP_TO = 512
 

@@ -15,6 +15,8 @@ class ModelConfig(Settings):
     n_kv_head: Count | None = None
     n_embd: Count = 256
     block_size: Count = 256
+    # Rotary positions are divided by this, which stretches a trained context over a longer one.
+    position_scale: Annotated[float, Field(ge=1)] = 1.0
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
     @property
@@ -35,7 +37,7 @@ class ModelConfig(Settings):
         return -(-8 * self.n_embd // (3 * 64)) * 64 if self.modern else 4 * self.n_embd
 
     @model_validator(mode="after")
-    def _check_heads(self) -> Self:
+    def _check_shape(self) -> Self:
         # Rotary positions turn a head's channels in pairs.
         unit = 2 if self.modern else 1
         if self.n_embd % (self.n_head * unit):
@@ -47,6 +49,8 @@ class ModelConfig(Settings):
             )
         if self.kv_heads != self.n_head and not self.modern:
             raise UserError("GPT-2 has no grouped heads. Remove model.n_kv_head, or set model.arch=modern.")
+        if self.position_scale != 1 and not self.modern:
+            raise UserError("GPT-2 has no rotary positions. Remove model.position_scale, or set model.arch=modern.")
         if self.n_head % self.kv_heads:
             fitting = [heads for heads in range(1, self.n_head + 1) if self.n_head % heads == 0]
             raise UserError(

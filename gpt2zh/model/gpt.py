@@ -4,13 +4,14 @@ Letters after a tensor's name give its shape: B batch, T time, D width, H heads,
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from gpt2zh.model.attention import causal_attention
+from gpt2zh.model.attention import Attend, causal_attention
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.loss import head_loss, token_losses
 
@@ -56,14 +57,17 @@ class Attention(nn.Module):
             self.query_norm = norm(config, config.head_size)
             self.key_norm = norm(config, config.head_size)
 
-    def forward(self, x_BTD: Tensor, rotation: Rotation | None) -> Tensor:
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached: Attend | None) -> Tensor:
         q_BTHK, k_BTHK, v_BTHK = (
             project(x_BTD).unflatten(-1, (-1, self.head_size)) for project in (self.query, self.key, self.value)
         )
         if rotation is not None:
             q_BTHK = rotate(self.query_norm(q_BTHK), rotation)
             k_BTHK = rotate(self.key_norm(k_BTHK), rotation)
-        y_BTHK = causal_attention(q_BTHK, k_BTHK, v_BTHK, self.dropout if self.training else 0.0)
+        if cached is None:
+            y_BTHK = causal_attention(q_BTHK, k_BTHK, v_BTHK, self.dropout if self.training else 0.0)
+        else:
+            y_BTHK = cached(q_BTHK, k_BTHK, v_BTHK)
         return self.out(y_BTHK.flatten(2))
 
 
@@ -89,8 +93,8 @@ class Block(nn.Module):
         self.mlp = MLP(config)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x_BTD: Tensor, rotation: Rotation | None) -> Tensor:
-        x_BTD = x_BTD + self.dropout(self.attention(self.attention_norm(x_BTD), rotation))
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached: Attend | None = None) -> Tensor:
+        x_BTD = x_BTD + self.dropout(self.attention(self.attention_norm(x_BTD), rotation, cached))
         return x_BTD + self.dropout(self.mlp(self.mlp_norm(x_BTD)))
 
 
@@ -140,25 +144,30 @@ class GPT(nn.Module):
 
     def forward(self, ids_BT: Tensor, targets_BT: Tensor | None = None) -> Tensor:
         """The logits or, given targets, the loss summed over them. A negative target is ignored."""
-        positions_T = torch.arange(ids_BT.shape[1], device=ids_BT.device)
+        return self.head(self.hidden(ids_BT), targets_BT)
+
+    def hidden(self, ids_BT: Tensor, positions: Tensor | None = None, cache: Sequence[Attend] = ()) -> Tensor:
+        """What the head reads. Generation gives each token's position, and each layer's cached attention."""
+        if positions is None:
+            positions = torch.arange(ids_BT.shape[1], device=ids_BT.device)
         x_BTD = self.tokens(ids_BT)
         if self.positions is None:
-            rotation = self._rotation(positions_T, x_BTD.dtype)
+            rotation = self._rotation(positions, x_BTD.dtype)
         else:
-            rotation, x_BTD = None, x_BTD + self.positions(positions_T)
+            rotation, x_BTD = None, x_BTD + self.positions(positions)
         x_BTD = self.dropout(x_BTD)
-        for block in self.blocks:
+        for layer, block in enumerate(self.blocks):
             if self.recompute_activations and self.training:
                 x_BTD = checkpoint(block, x_BTD, rotation, use_reentrant=False)
             else:
-                x_BTD = block(x_BTD, rotation)
-        return self.head(self.final_norm(x_BTD), targets_BT)
+                x_BTD = block(x_BTD, rotation, cache[layer] if cache else None)
+        return self.final_norm(x_BTD)
 
-    def _rotation(self, positions_T: Tensor, dtype: torch.dtype) -> Rotation:
+    def _rotation(self, positions: Tensor, dtype: torch.dtype) -> Rotation:
         # Not a buffer: that would be cast to 16 bits with the model, and the angles need 32.
         size = self.config.head_size
-        speeds = ROPE_THETA ** (-torch.arange(0, size, 2, device=positions_T.device) / size)
-        angles = positions_T[:, None, None] * speeds
+        speeds = ROPE_THETA ** (-torch.arange(0, size, 2, device=positions.device) / size)
+        angles = positions[..., None, None] * (speeds / self.config.position_scale)
         return angles.cos().to(dtype), angles.sin().to(dtype)
 
     def compile_parts(self) -> None:
