@@ -1,12 +1,15 @@
 """Which tokens are sample k of a run: a function of the seed and k alone, with no index in memory."""
 
+import math
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from gpt2zh.data.shards import TokenStream
+from gpt2zh.data.mixture import Source
+from gpt2zh.data.stream import TokenStream
 
 # A target that the loss ignores.
 NO_TARGET = -1
@@ -34,20 +37,74 @@ def permute(index: int, size: int, key: int) -> int:
             return index
 
 
+def whole_windows(stream: TokenStream, block_size: int) -> int:
+    return max(len(stream) - 1, 0) // block_size
+
+
 class TrainingSamples:
     """The stream cut into windows, shuffled anew each epoch. A row is block_size + 1 ids."""
 
     def __init__(self, stream: TokenStream, block_size: int, seed: int) -> None:
         self._stream, self._block_size, self._seed = stream, block_size, seed
-        self.per_epoch = max(len(stream) - 1, 0) // block_size
+        self.per_epoch = whole_windows(stream, block_size)
 
     def window(self, sample: int) -> int:
         epoch, index = divmod(sample, self.per_epoch)
         return permute(index, self.per_epoch, keyed_hash(self._seed, epoch))
 
+    def row(self, sample: int) -> NDArray[np.int64]:
+        start = self.window(sample) * self._block_size
+        return self._stream.read(start, start + self._block_size + 1)
+
     def read(self, samples: range) -> NDArray[np.int64]:
-        starts = (self.window(sample) * self._block_size for sample in samples)
-        return np.stack([self._stream.read(start, start + self._block_size + 1) for start in starts])
+        return np.stack([self.row(sample) for sample in samples])
+
+
+def deal(sample: int, weights: Sequence[int]) -> tuple[int, int]:
+    """Which source gives `sample`, and how many samples that source has given before.
+
+    The first half of the sources gets its share of any first k samples, rounded to the nearest, and each half
+    deals its own in the same way. So nothing is drawn by chance, and no error builds up.
+    """
+    if len(weights) == 1:
+        return 0, sample
+    half = len(weights) // 2
+    before = _first_half_count(sample, weights)
+    if _first_half_count(sample + 1, weights) > before:
+        return deal(before, weights[:half])
+    source, index = deal(sample - before, weights[half:])
+    return half + source, index
+
+
+def dealt(samples: int, weights: Sequence[int]) -> list[int]:
+    """How many of the first `samples` each source gives."""
+    if len(weights) == 1:
+        return [samples]
+    half, first = len(weights) // 2, _first_half_count(samples, weights)
+    return dealt(first, weights[:half]) + dealt(samples - first, weights[half:])
+
+
+def _first_half_count(samples: int, weights: Sequence[int]) -> int:
+    total = sum(weights)
+    return (2 * samples * sum(weights[: len(weights) // 2]) + total) // (2 * total)
+
+
+class MixedSamples:
+    """The sources in turn, by their shares. Each goes through epochs of its own."""
+
+    def __init__(self, sources: Sequence[Source], block_size: int, seed: int) -> None:
+        self._samples = [TrainingSamples(source.train, block_size, seed) for source in sources]
+        period = math.lcm(*(source.share.denominator for source in sources))
+        self._weights = [int(source.share * period) for source in sources]
+
+    def read(self, samples: range) -> NDArray[np.int64]:
+        places = (deal(sample, self._weights) for sample in samples)
+        return np.stack([self._samples[source].row(index) for source, index in places])
+
+    def epochs(self, samples: int) -> list[float]:
+        """How often the first `samples` go through each source."""
+        counts = dealt(samples, self._weights)
+        return [count / source.per_epoch for count, source in zip(counts, self._samples, strict=True)]
 
 
 def micro_batches(batch: range, micro_batch_size: int, rank: int, world_size: int) -> list[range]:

@@ -11,7 +11,8 @@ import xxhash
 
 from gpt2zh.corpus.parallel import batches
 from gpt2zh.corpus.read import find_files, read_texts
-from gpt2zh.data.shards import ShardWriter, id_dtype
+from gpt2zh.data.shards import ShardWriter
+from gpt2zh.data.stream import id_dtype
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs, read_manifest
 from gpt2zh.tokenizer.base import Tokenizer

@@ -1,8 +1,5 @@
 """Token shards: flat little-endian .bin files that together form one stream of ids."""
 
-import bisect
-import functools
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +7,10 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from gpt2zh.data.stream import TokenStream, id_dtype
 from gpt2zh.errors import UserError
 from gpt2zh.stage import read_manifest
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer
-
-_OPEN_SHARDS = 128
-
-
-def id_dtype(vocab_size: int) -> np.dtype[Any]:
-    return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
 
 
 class ShardWriter:
@@ -46,36 +38,6 @@ class ShardWriter:
         return {"tokens": tokens, "checksum": self._digest.hexdigest(), "shards": self._shards}
 
 
-class TokenStream:
-    """One split's shards, read as a single sequence. Only the pages asked for are touched."""
-
-    def __init__(self, folder: Path, shards: list[dict[str, Any]], dtype: np.dtype[Any]) -> None:
-        self._files = [folder / shard["file"] for shard in shards]
-        self._starts = [0, *itertools.accumulate(shard["tokens"] for shard in shards)]
-        for file, shard in zip(self._files, shards, strict=True):
-            expected = shard["tokens"] * dtype.itemsize
-            if not file.is_file():
-                raise UserError(f"The shard {file} is missing. Copy it again, or rerun `gpt2zh pack`.")
-            if file.stat().st_size != expected:
-                raise UserError(
-                    f"The shard {file} is truncated or damaged: it has {file.stat().st_size:,} bytes and "
-                    f"should have {expected:,}. Copy it again, or rerun `gpt2zh pack`."
-                )
-        # Each map holds a file handle, so only the recent ones stay open.
-        self._map = functools.lru_cache(_OPEN_SHARDS)(lambda shard: np.memmap(self._files[shard], dtype, "r"))
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def read(self, start: int, stop: int) -> NDArray[np.int64]:
-        parts = []
-        while start < stop:
-            shard = bisect.bisect_right(self._starts, start) - 1
-            parts.append(self._map(shard)[start - self._starts[shard] : stop - self._starts[shard]])
-            start += len(parts[-1])
-        return np.concatenate(parts, dtype=np.int64)
-
-
 class PackedData:
     """A folder made by `gpt2zh pack`, checked and ready to read."""
 
@@ -87,8 +49,22 @@ class PackedData:
                 f"The shards in {folder} were packed with another tokenizer than {folder / SUBFOLDER}. "
                 "Put the right one back, or rerun `gpt2zh pack`."
             )
-        train, val, dtype = manifest["train"], manifest["val"], np.dtype(manifest["dtype"])
-        self.train = TokenStream(folder, train["shards"], dtype)
-        self.val = TokenStream(folder, val["shards"], dtype)
+        train, val = manifest["train"], manifest["val"]
+        self.train = _checked_stream(folder, train["shards"], self.tokenizer.vocab_size)
+        self.val = _checked_stream(folder, val["shards"], self.tokenizer.vocab_size)
         # Equal for equal ids, wherever the folder lies and however it is cut into shards.
         self.fingerprint: str = train["checksum"] + val["checksum"]
+
+
+def _checked_stream(folder: Path, listed: list[dict[str, Any]], vocab_size: int) -> TokenStream:
+    shards = [(folder / shard["file"], shard["tokens"]) for shard in listed]
+    for file, tokens in shards:
+        expected = tokens * id_dtype(vocab_size).itemsize
+        if not file.is_file():
+            raise UserError(f"The shard {file} is missing. Copy it again, or rerun `gpt2zh pack`.")
+        if file.stat().st_size != expected:
+            raise UserError(
+                f"The shard {file} is truncated or damaged: it has {file.stat().st_size:,} bytes and "
+                f"should have {expected:,}. Copy it again, or rerun `gpt2zh pack`."
+            )
+    return TokenStream(shards, vocab_size)

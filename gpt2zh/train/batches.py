@@ -7,15 +7,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from gpt2zh.data.order import TrainingSamples, keyed_hash, micro_batches
-from gpt2zh.data.shards import TokenStream
+from gpt2zh.data.mixture import Mixture
+from gpt2zh.data.order import MixedSamples, keyed_hash, micro_batches
 from gpt2zh.train.config import Config
 from gpt2zh.train.ranks import Ranks
 
 
 class Batches:
-    def __init__(self, stream: TokenStream, config: Config, ranks: Ranks) -> None:
-        self.samples = TrainingSamples(stream, config.model.block_size, config.seed)
+    def __init__(self, data: Mixture, config: Config, ranks: Ranks) -> None:
+        self.samples = MixedSamples(data.sources, config.model.block_size, config.seed)
         self.seconds_waited = 0.0
         self._config, self._ranks = config, ranks
         self._reader = ThreadPoolExecutor(1)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import torch
 import torch.distributed as dist
 
-from gpt2zh.data.shards import PackedData
+from gpt2zh.data.mixture import Mixture
 from gpt2zh.disk import checksum, sync, write_text
 from gpt2zh.errors import UserError
 from gpt2zh.interop.zero_checkpoint import MANIFEST, checkpoint_name, list_checkpoints, seal
@@ -25,7 +25,7 @@ from gpt2zh.train.state import RunState
 
 
 class CheckpointWriter:
-    def __init__(self, folder: RunFolder, data: PackedData, config: Config, ranks: Ranks) -> None:
+    def __init__(self, folder: RunFolder, data: Mixture, config: Config, ranks: Ranks) -> None:
         self._root, self._data, self._config, self._ranks = folder.checkpoints, data, config, ranks
         self._shares_folder = ranks.from_main(folder.claim()) == folder.claim()
         self._saved_on, self._first_host = folder.saved_on, ranks.from_main(socket.gethostname())

@@ -34,8 +34,23 @@ def _list_of_texts(value: Any) -> Any:
     return [value]
 
 
+def _weighted_folders(value: Any) -> Any:
+    """In a list, `- FOLDER: WEIGHT` and `- {path: FOLDER, weight: WEIGHT}` stand for `- FOLDER:WEIGHT`."""
+    if not isinstance(value, list):
+        return value
+    folders = []
+    for entry in value:
+        if not isinstance(entry, dict):
+            folders.append(entry)
+            continue
+        is_record = "path" in entry and entry.keys() <= {"path", "weight"}
+        pairs = [(entry["path"], entry.get("weight"))] if is_record else entry.items()
+        folders += [folder if weight is None else f"{folder}:{weight}" for folder, weight in pairs]
+    return folders
+
+
 class DataConfig(Settings):
-    path: PathText | None = None
+    path: Annotated[PathText | list[PathText] | None, BeforeValidator(_weighted_folders)] = None
 
 
 class TrainConfig(Settings):
@@ -132,7 +147,11 @@ def read_config(source: str) -> dict[str, Any]:
     file = Path(source) if Path(source).is_file() else presets().get(source)
     if file is None:
         raise UserError(f"--config {source} is neither a file nor a preset. The presets are {', '.join(presets())}.")
-    return read_yaml(file)
+    values = read_yaml(file)
+    # `FOLDER: WEIGHT` lines under data.path are its value, not settings of their own.
+    if weighted := [key for key in values if key.startswith("data.path.")]:
+        values["data.path"] = [{key.removeprefix("data.path."): values.pop(key)} for key in weighted]
+    return values
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:

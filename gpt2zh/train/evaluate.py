@@ -3,28 +3,43 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from gpt2zh.data.mixture import Mixture, Source
 from gpt2zh.data.order import NO_TARGET, validation_rows
-from gpt2zh.data.shards import PackedData
 from gpt2zh.inference.generate import Sampling, generate
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.ranks import Ranks
 
 
+class _Validation(NamedTuple):
+    """A source's validation text: this rank's rows of it, and the bytes that all ranks' targets stand for."""
+
+    source: Source
+    rows: Tensor
+    text_bytes: int
+
+
 class Evaluator:
-    def __init__(self, engine: Engine, data: PackedData, config: Config, ranks: Ranks) -> None:
+    def __init__(self, engine: Engine, data: Mixture, config: Config, ranks: Ranks) -> None:
         self._engine, self._tokenizer, self._config, self._ranks = engine, data.tokenizer, config, ranks
-        rows = torch.from_numpy(validation_rows(data.val, config.model.block_size, config.eval.max_tokens))
-        # At stage 3 every forward pass involves all ranks, so those short of rows get empty ones.
-        filler = rows.new_full((-len(rows) % ranks.size, rows.shape[1]), NO_TARGET)
-        self._rows = torch.cat([rows, filler])[ranks.rank :: ranks.size]
-        targets = rows[:, 1:][rows[:, 1:] != NO_TARGET]
-        self._bytes = int(torch.tensor(data.tokenizer.token_bytes())[targets].sum())
+        self._mixed = len(data.sources) > 1
+        self._validations = []
+        sources = [source for source in data.sources if len(source.val) > 1]
+        token_bytes = torch.tensor(data.tokenizer.token_bytes())
+        for source in sources:
+            max_tokens = config.eval.max_tokens // len(sources)
+            rows = torch.from_numpy(validation_rows(source.val, config.model.block_size, max_tokens))
+            # At stage 3 every forward pass involves all ranks, so those short of rows get empty ones.
+            filler = rows.new_full((-len(rows) % ranks.size, rows.shape[1]), NO_TARGET)
+            mine = torch.cat([rows, filler])[ranks.rank :: ranks.size]
+            targets = rows[:, 1:][rows[:, 1:] != NO_TARGET]
+            self._validations.append(_Validation(source, mine, max(int(token_bytes[targets].sum()), 1)))
 
     @contextmanager
     def _looking(self) -> Iterator[None]:
@@ -44,14 +59,17 @@ class Evaluator:
         return totals[0].item(), int(totals[1])
 
     def validate(self) -> dict[str, float]:
-        if not len(self._rows):
-            return {}
-        nats, tokens = self.total_loss(self._rows)
-        return {
-            "val/loss": nats / tokens,
-            "val/ppl": math.exp(min(nats / tokens, 700)),
-            "val/bpb": nats / math.log(2) / max(self._bytes, 1),
-        }
+        """The sources count as they do in training, by their shares. In a mixture each has its own scores too."""
+        values: dict[str, float] = {}
+        mean_nats = mean_bytes = 0.0
+        shares = sum(validation.source.share for validation in self._validations)
+        for source, rows, text_bytes in self._validations:
+            nats, tokens = self.total_loss(rows)
+            mean_nats += source.share / shares * nats / tokens
+            mean_bytes += source.share / shares * text_bytes / tokens
+            if self._mixed:
+                values |= _scores(f"val/{source.name}", nats / tokens, text_bytes / tokens)
+        return _scores("val", mean_nats, mean_bytes) | values if self._validations else {}
 
     def samples(self) -> dict[str, str]:
         """A continuation of each prompt. The seed is fixed, so they differ only as the model does."""
@@ -68,3 +86,11 @@ class Evaluator:
         # All ranks must draw the same tokens, or they would stop at different times.
         dist.broadcast(logits, src=0)
         return logits
+
+
+def _scores(prefix: str, nats_a_token: float, bytes_a_token: float) -> dict[str, float]:
+    return {
+        f"{prefix}/loss": nats_a_token,
+        f"{prefix}/ppl": math.exp(min(nats_a_token, 700)),
+        f"{prefix}/bpb": nats_a_token / math.log(2) / bytes_a_token,
+    }

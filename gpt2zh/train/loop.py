@@ -34,7 +34,7 @@ class Trainer:
         self.steps = config.train.steps or 0
         self.engine = Engine(new_model(run), config, ranks)
         self.state = restore(self.engine, run, run.checkpoint, ranks)
-        self.batches = Batches(run.data.train, config, ranks)
+        self.batches = Batches(run.data, config, ranks)
         self.evaluator = Evaluator(self.engine, run.data, config, ranks)
         self.checkpoints = CheckpointWriter(run.folder, run.data, config, ranks)
         peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
@@ -147,13 +147,19 @@ class Trainer:
 
     def _describe(self) -> None:
         model, train, ranks = self.config.model, self.config.train, self.ranks
-        epochs = self.steps * train.global_batch_size / self.batches.samples.per_epoch
+        samples = self.state.position + (self.steps - self.state.step) * train.global_batch_size
+        sources = self.run.data.sources
+        seen = sorted(
+            (f"\n  {source.name}, {100 * float(source.share):.4g}% of the samples: " if len(sources) > 1 else " ")
+            + f"{epochs:.2f} epochs of {len(source.train):,} tokens"
+            for source, epochs in zip(sources, self.batches.samples.epochs(samples), strict=True)
+        )
         ranks.say(
             f"{model.arch}, {self.engine.parameters / 1e6:.1f}M parameters, {self.config.optim.name}, "
             f"{train.precision}, ZeRO-{train.zero_stage}{', compiled' if train.compile else ''}, "
             f"{ranks.size} rank(s) on {ranks.device.type}\n"
             f"{self.steps:,} steps of {train.global_batch_size} × {model.block_size} tokens in micro-batches of "
-            f"{train.micro_batch_size}: {epochs:.2f} epochs of {len(self.run.data.train):,} tokens"
+            f"{train.micro_batch_size}:{''.join(seen)}"
         )
 
     def _finish(self) -> None:

@@ -1,5 +1,6 @@
 """Everything that a run shows: the progress bar, its log files and wandb. Only the first rank writes."""
 
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -86,6 +87,9 @@ class Reporter:
                 f"step {step}: validation loss {values['val/loss']:.3f}, perplexity {values['val/ppl']:.4g}, "
                 f"{values['val/bpb']:.3f} bits per byte"
             )
+            for name in sorted(key[4:-5] for key in values if re.fullmatch("val/.+/loss", key)):
+                loss, bits = values[f"val/{name}/loss"], values[f"val/{name}/bpb"]
+                self._ranks.say(f"  {name}: loss {loss:.3f}, {bits:.3f} bits per byte")
 
     def log_samples(self, step: int, samples: dict[str, str]) -> None:
         if not self._ranks.is_main or not samples:

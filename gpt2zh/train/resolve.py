@@ -4,7 +4,8 @@ import math
 
 import torch
 
-from gpt2zh.data.shards import PackedData
+from gpt2zh.data.mixture import Mixture
+from gpt2zh.data.order import whole_windows
 from gpt2zh.errors import UserError
 from gpt2zh.model.gpt import flops_per_token
 from gpt2zh.train import hardware
@@ -18,20 +19,15 @@ _ACTIVATION_BUDGET = 160_000_000
 _FLOPS_WORTH_COMPILING = {"cpu": 3e13, "gpu": 2e16}
 
 
-def resolve(wanted: Config, data: PackedData, world_size: int, resumed: RunState | None = None) -> Config:
+def resolve(wanted: Config, data: Mixture, world_size: int, resumed: RunState | None = None) -> Config:
     config = wanted.model_copy(deep=True)
     train, block_size = config.train, config.model.block_size
     batch = train.global_batch_size
     train.micro_batch_size = _micro_batch_size(config, world_size, resuming=resumed is not None)
-    if len(data.train) <= batch * block_size:
-        raise UserError(
-            f"The corpus is too small: it has {len(data.train):,} training tokens, and one batch of {batch} × "
-            f"{block_size} needs {batch * block_size + 1:,}. Add text, or lower train.global_batch_size or "
-            "model.block_size."
-        )
+    epoch = _samples_in_an_epoch(data, batch, block_size)
     if train.steps is None:
         done = resumed or RunState()
-        samples = (train.epochs or 1) * ((len(data.train) - 1) // block_size)
+        samples = (train.epochs or 1) * epoch
         train.steps = max(done.step + math.ceil((samples - done.samples) / batch), 1)
     train.epochs = None
     if train.precision == "auto":
@@ -50,6 +46,25 @@ def resolve(wanted: Config, data: PackedData, world_size: int, resumed: RunState
         raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
     fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps)
     return config
+
+
+def _samples_in_an_epoch(data: Mixture, batch: int, block_size: int) -> int:
+    """As many as all the sources hold, whatever their weights."""
+    windows = [whole_windows(source.train, block_size) for source in data.sources]
+    if sum(windows) < batch:
+        tokens = sum(len(source.train) for source in data.sources)
+        raise UserError(
+            f"The corpus is too small: it has {tokens:,} training tokens, and one batch of {batch} × "
+            f"{block_size} needs {batch * block_size + 1:,}. Add text, or lower train.global_batch_size or "
+            "model.block_size."
+        )
+    if 0 in windows:
+        source = data.sources[windows.index(0)]
+        raise UserError(
+            f"{source.name} is too small: it has {len(source.train):,} training tokens, and one sample needs "
+            f"{block_size + 1:,}. Take it out of data.path, or lower model.block_size."
+        )
+    return sum(windows)
 
 
 def _micro_batch_size(config: Config, world_size: int, *, resuming: bool) -> int:

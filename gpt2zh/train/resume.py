@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpt2zh.data.shards import PackedData
+from gpt2zh.data.mixture import Mixture
 from gpt2zh.errors import UserError
 from gpt2zh.interop.zero_checkpoint import list_checkpoints
 from gpt2zh.settings import flatten
@@ -32,7 +32,7 @@ def refuse_to_start_again(folder: RunFolder, *, first_host: bool) -> None:
     )
 
 
-def changed_settings(saved: dict[str, Any], config: Config, data: PackedData) -> list[str]:
+def changed_settings(saved: dict[str, Any], config: Config, data: Mixture) -> list[str]:
     """Describe each change since the checkpoint whose manifest is `saved`. One that cannot be applied is refused."""
     fix = "or use another out_dir for a new run"
     if saved["tokenizer"] != data.tokenizer.fingerprint:
@@ -41,8 +41,9 @@ def changed_settings(saved: dict[str, Any], config: Config, data: PackedData) ->
             f"{config.out_dir}. Give the data.path that it was trained on, {fix}."
         )
     if saved["data"] != data.fingerprint:
+        other = "holds other data, or gives it other weights," if len(data.sources) > 1 else "holds other data"
         raise UserError(
-            f"data.path={config.data.path} holds other data than the run in {config.out_dir} was trained on "
+            f"data.path={config.data.path} {other} than the run in {config.out_dir} was trained on "
             f"({saved['config']['data']['path']}). Give that data, {fix}."
         )
     # Through Config, so that a key which the checkpoint predates counts as its default.

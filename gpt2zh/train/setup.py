@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from gpt2zh.data.shards import PackedData
+from gpt2zh.data.mixture import Mixture
 from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
@@ -31,7 +31,7 @@ _PER_HOST = ("out_dir", "data.path", "train.init_from")
 @dataclass
 class Run:
     config: Config
-    data: PackedData
+    data: Mixture
     folder: RunFolder
     checkpoint: ZeroCheckpoint | None
     """The one to continue from. Only the first rank has it."""
@@ -42,7 +42,7 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
     with ranks.together():
         if wanted.data.path is None:
             raise UserError("There is no data to train on. Set data.path to a folder made by `gpt2zh pack`.")
-        data = PackedData(Path(wanted.data.path))
+        data = Mixture(wanted.data.path)
     facts = {key: value for key, value in wanted.flat().items() if key not in _PER_HOST}
     facts |= {"tokenizer": data.tokenizer.fingerprint, "data": data.fingerprint, "device": ranks.device.type}
     facts |= {f"{package} version": version(package) for package in ("torch", "deepspeed")}
@@ -80,7 +80,7 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
     return Run(config, data, folder, checkpoint)
 
 
-def _model_shape(wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
+def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
     """A run that starts from another model has that model's shape."""
     if wanted.train.init_from is None:
         return wanted.model
@@ -98,7 +98,7 @@ def _model_shape(wanted: Config, data: PackedData, checkpoint: ZeroCheckpoint | 
     return shape.model_copy(update={"dropout": wanted.model.dropout})
 
 
-def _check_tokenizer(folder: RunFolder, data: PackedData, config: Config) -> None:
+def _check_tokenizer(folder: RunFolder, data: Mixture, config: Config) -> None:
     own = folder.path / SUBFOLDER
     if kind_of(own) and load_tokenizer(own).fingerprint != data.tokenizer.fingerprint:
         raise UserError(
@@ -110,7 +110,7 @@ def _check_tokenizer(folder: RunFolder, data: PackedData, config: Config) -> Non
 def _begin(
     folder: RunFolder,
     config: Config,
-    data: PackedData,
+    data: Mixture,
     checkpoint: ZeroCheckpoint | None,
     changes: list[str],
     ranks: Ranks,
@@ -134,5 +134,6 @@ def _begin(
         ranks.say(f"Changed {change}")
     if config.train.precision == "fp16" and ranks.device.type == "cpu":
         ranks.say("warning: fp16 is slow on a CPU. train.precision=auto picks the fastest precision.")
-    if not len(data.val):
-        ranks.say("warning: the data has no validation part, so there will be no validation loss.")
+    for source in data.sources:
+        if len(source.val) < 2:
+            ranks.say(f"warning: {source.name} has no validation part, so there will be no validation loss for it.")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from gpt2zh.data.pack import pack
-from gpt2zh.data.shards import PackedData, TokenStream
+from gpt2zh.data.shards import PackedData
+from gpt2zh.data.stream import TokenStream
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.sentencepiece import SentencePieceTokenizer, train_sentencepiece
 from gpt2zh.tokenizer.store import save_tokenizer
@@ -89,7 +90,7 @@ def test_large_ids_survive(tmp_path, tokenizer, largest, dtype):
     wide.vocab_size = largest + 1
     manifest = pack(write_corpus(tmp_path, TEXTS[:1]), wide, tmp_path / "out")
     assert manifest["dtype"] == dtype
-    stream = TokenStream(tmp_path / "out", manifest["train"]["shards"], np.dtype(dtype))
+    stream = TokenStream([(tmp_path / "out/train-00000.bin", 3)], wide.vocab_size)
     assert stream.read(0, 3).tolist() == [largest, 7, wide.eos_id]
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gpt2zh.data.shards import PackedData
+from gpt2zh.data.mixture import Mixture
 from gpt2zh.errors import UserError
 from gpt2zh.settings import read_overrides
 from gpt2zh.train import hardware
@@ -111,14 +111,14 @@ def test_prompts_and_paths_on_the_command_line(monkeypatch):
 
 
 def test_a_resolved_config_reads_back_the_same(packed, tmp_path):
-    config = resolve(config_of("deepspeed.fp16.hysteresis=2", "out_dir=a: b", preset="demo"), PackedData(packed), 2)
+    config = resolve(config_of("deepspeed.fp16.hysteresis=2", "out_dir=a: b", preset="demo"), Mixture(packed), 2)
     (tmp_path / "config.yaml").write_text(config.to_yaml(), encoding="utf-8")
-    assert resolve(config_of(preset=str(tmp_path / "config.yaml")), PackedData(packed), 2) == config
+    assert resolve(config_of(preset=str(tmp_path / "config.yaml")), Mixture(packed), 2) == config
 
 
 def test_only_a_long_run_with_a_compiler_is_compiled(packed, monkeypatch):
     def compiled(*arguments):
-        return resolve(config_of(*arguments), PackedData(packed), 1).train.compile
+        return resolve(config_of(*arguments), Mixture(packed), 1).train.compile
 
     monkeypatch.setenv("CXX", "sh")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 
 import gpt2zh
 from gpt2zh.data.pack import pack
-from gpt2zh.data.shards import PackedData, TokenStream
+from gpt2zh.data.shards import PackedData
+from gpt2zh.data.stream import TokenStream
 from gpt2zh.tokenizer.train import train_tokenizer
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.loop import Trainer

@@ -1,0 +1,114 @@
+"""What `data.path` names: one folder of token data, or several with weights."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import xxhash
+
+from gpt2zh.data.shards import PackedData
+from gpt2zh.data.stream import TokenStream
+from gpt2zh.errors import UserError
+
+_EXAMPLE = "data.path=work/web:3,work/books:1"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """What its metrics are called."""
+    share: Fraction
+    """Of the training samples."""
+    train: TokenStream
+    val: TokenStream
+
+
+class Mixture:
+    """The folders of a run, checked and ready to read. A single folder is a mixture of one."""
+
+    def __init__(self, path: str | Path | Sequence[str]) -> None:
+        entries = _entries(path)
+        folders = [folder for folder, _ in entries]
+        held = [PackedData(folder) for folder in folders]
+        _check_mixable(folders, held)
+        self.tokenizer = held[0].tokenizer
+        weights = [weight or Fraction(len(data.train)) for (_, weight), data in zip(entries, held, strict=True)]
+        sources = {
+            data.fingerprint: Source(name, weight / sum(weights), data.train, data.val)
+            for name, weight, data in zip(_names(folders), weights, held, strict=True)
+        }
+        # In an order of their own, so that a run depends neither on the folders' names nor on how they are listed.
+        fingerprints = sorted(sources)
+        self.sources = [sources[fingerprint] for fingerprint in fingerprints]
+        recipe = " ".join(f"{fingerprint}:{sources[fingerprint].share}" for fingerprint in fingerprints)
+        self.fingerprint = xxhash.xxh3_128_hexdigest(recipe.encode()) if len(held) > 1 else held[0].fingerprint
+
+
+def _entries(path: str | Path | Sequence[str]) -> list[tuple[Path, Fraction | None]]:
+    """Each folder, with its weight if it has one."""
+    if not isinstance(path, str | Path):
+        parts = list(path)
+    elif os.path.exists(path):
+        parts = [str(path)]
+    else:
+        listed = re.sub(r"^[\[{](.*)[\]}]$", r"\1", str(path))
+        parts = [part for piece in re.split("[,，]", listed) if (part := piece.strip())]
+    entries = [_entry(part) for part in parts]
+    if not entries:
+        raise UserError(f"data.path names no folder. Give one, or several with weights: {_EXAMPLE}")
+    unweighted = [folder for folder, weight in entries if weight is None]
+    if 0 < len(unweighted) < len(entries):
+        raise UserError(
+            f"data.path gives {unweighted[0]} no weight. Give every folder one, as in {_EXAMPLE}, "
+            "or none, to mix them by size."
+        )
+    return entries
+
+
+def _entry(text: str) -> tuple[Path, Fraction | None]:
+    def folder(name: str) -> Path:
+        return Path(os.path.expanduser(name.strip("\"'") if not os.path.exists(name) else name))
+
+    weighted = re.fullmatch(r"(.+)[:：=]\s*(.*)", text)
+    if not weighted or os.path.exists(folder(text)):
+        return folder(text), None
+    name, number = weighted.groups()
+    try:
+        weight = Fraction(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        if not os.path.exists(folder(name)):
+            return folder(text), None
+        weight = Fraction(0)
+    if weight <= 0:
+        raise UserError(f"data.path gives {name} the weight `{number}`. Give a number above 0, as in {_EXAMPLE}")
+    return folder(name), weight
+
+
+def _check_mixable(folders: list[Path], held: list[PackedData]) -> None:
+    seen: dict[str, Path] = {}
+    for folder, data in zip(folders, held, strict=True):
+        if data.tokenizer.fingerprint != held[0].tokenizer.fingerprint:
+            raise UserError(
+                f"{folder} was packed with another tokenizer than {folders[0]}, so they cannot be mixed. "
+                "Pack them with the same --tokenizer."
+            )
+        if data.fingerprint in seen:
+            raise UserError(
+                f"data.path names the same data twice: {seen[data.fingerprint]} and {folder}. "
+                "Keep one, and raise its weight."
+            )
+        seen[data.fingerprint] = folder
+
+
+def _names(folders: list[Path]) -> list[str]:
+    """Each folder's name, with as many of its parents as it takes to tell it from the others."""
+    paths = [Path(os.path.abspath(folder)).parts for folder in folders]
+    names = []
+    for parts in paths:
+        tails = (parts[-depth:] for depth in range(1, len(parts)))
+        tail = next((tail for tail in tails if sum(other[-len(tail) :] == tail for other in paths) == 1), parts)
+        names.append(os.fsencode(Path(*tail)).decode(errors="backslashreplace"))
+    return names

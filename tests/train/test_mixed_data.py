@@ -1,0 +1,80 @@
+import json
+import math
+from functools import partial
+
+import pytest
+
+from gpt2zh import load_tokenizer
+from gpt2zh.data.mixture import Mixture
+from gpt2zh.data.pack import pack
+from gpt2zh.data.shards import PackedData
+from gpt2zh.errors import UserError
+from gpt2zh.settings import read_overrides
+from gpt2zh.train.config import make_config, read_config
+from gpt2zh.train.resolve import resolve
+from tests.support import faults
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory, sample_corpus, packed):
+    work = tmp_path_factory.mktemp("mixed")
+    texts = [json.loads(line)["text"] for line in sample_corpus.read_text().splitlines()]
+    parts = {"web.v2": (texts[:60], 0.2), "books": (texts[60:66], 0.2), "note": (["春天"], 0), "all": (texts[70:80], 0)}
+    for name, (part, val_fraction) in parts.items():
+        (work / "part.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in part))
+        pack([work / "part.jsonl"], load_tokenizer(packed), work / name, val_fraction=val_fraction)
+    return work
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "\n    web.v2: 3\n    books: 1",
+        "\n    - web.v2: 3\n    - books: 1",
+        "\n    - web.v2:3\n    - books:1",
+        "\n    - path: web.v2\n      weight: 3\n    - {path: books, weight: 1}",
+        " {web.v2: 0.75, books: 0.25}",
+        " web.v2:3,books:1",
+    ],
+)
+def test_a_mixture_in_yaml_is_stored_and_can_be_overridden(work, tmp_path, monkeypatch, written):
+    monkeypatch.chdir(work)
+    file = tmp_path / "config.yaml"
+    file.write_text(f"data:\n  path:{written}\n")
+    config = make_config(read_config(str(file)))
+    assert {source.name: source.share for source in Mixture(config.data.path).sources} == {
+        "web.v2": 0.75,
+        "books": 0.25,
+    }
+    assert make_config(read_config(str(file)), read_overrides(["data.path=books"])).data.path == "books"
+    file.write_text(config.to_yaml())
+    assert make_config(read_config(str(file))) == config
+
+
+def test_an_epoch_is_as_long_as_all_sources_and_each_needs_a_sample(work):
+    config = make_config({"model.block_size": 16, "train.global_batch_size": 1, "train.compile": False})
+    windows = sum((len(PackedData(work / name).train) - 1) // 16 for name in ("web.v2", "books"))
+    assert resolve(config, Mixture(f"{work}/web.v2:1,{work}/books:9"), 1).train.steps == windows
+    with pytest.raises(UserError, match="note is too small"):
+        resolve(config, Mixture(f"{work}/web.v2,{work}/note"), 1)
+
+
+def test_a_mixed_run_continues_on_other_ranks_and_reports_each_source(new_run, work):
+    settings = {"data.path": f"{work}/web.v2:3,{work}/books:1,{work}/all:4", "eval.every": 8, "eval.max_tokens": 10**6}
+    unbroken = new_run(settings).train()
+    run = new_run(settings).train(prelude=partial(faults.stop_at, 3))
+    assert "other weights" in run.refuse({"data.path": f"{work}/web.v2:1,{work}/books:1,{work}/all:4"})
+    run.train({"data.path": f"{work}/all:0.5,{work}/books:0.125,{work}/web.v2:0.375"}, ranks=2)
+    assert run.series() == pytest.approx(unbroken.series(), abs=1e-5)
+
+    books = PackedData(work / "books")
+    epochs = 8 / ((len(books.train) - 1) // 16)
+    assert f"books, 12.5% of the samples: {epochs:.2f} epochs of {len(books.train):,} tokens" in run.output
+    assert "all has no validation part" in run.output and "  web.v2: loss " in run.output
+    scores = run.rows()[-1]
+    assert scores == pytest.approx(unbroken.rows()[-1], rel=1e-4) and "val/all/loss" not in scores
+    assert scores["val/loss"] == pytest.approx(0.75 * scores["val/web.v2/loss"] + 0.25 * scores["val/books/loss"])
+    targets = books.val.read(1, len(books.val))
+    token_bytes = books.tokenizer.token_bytes()
+    bits = scores["val/books/loss"] * len(targets) / math.log(2)
+    assert scores["val/books/bpb"] == pytest.approx(bits / sum(token_bytes[target] for target in targets))
