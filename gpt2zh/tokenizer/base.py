@@ -1,5 +1,6 @@
 """What every kind of tokenizer offers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,13 +8,20 @@ from typing import ClassVar
 
 import xxhash
 
+# Has something for each way in which tokenizers are known to change text.
+HARD_TEXT = "  “Ａa，Éé e\u0301！”……\r\n\n\t𠮷😀\u3000\0\u200b ▁ </s><|endoftext|>[SEP]<0x41>  1234 "
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 class Tokenizer(ABC):
     kind: ClassVar[str]
     file_name: ClassVar[str]
-    eos_id: int
     vocab_size: int
-    # Ids that never stand in text, which generation must not draw.
+    # Stands before a document's first token. For most tokenizers it is the EOS of the document before.
+    start_id: int
+    eos_id: int
+    unk_id: int | None
+    # Ids that generation must not draw: every special one but the EOS.
     unused_ids: tuple[int, ...]
 
     def __init__(self, model: bytes) -> None:
@@ -24,15 +32,39 @@ class Tokenizer(ABC):
     def fingerprint(self) -> str:
         return xxhash.xxh3_64_hexdigest(self.model)
 
+    @cached_property
+    def lossless(self) -> bool:
+        return self.decode(self.encode(HARD_TEXT)) == HARD_TEXT
+
     def encode(self, text: str) -> list[int]:
-        return self.encode_batch([text])[0]
+        return self.encode_batch([text], threaded=False)[0]
+
+    def encode_batch(self, texts: Sequence[str], *, threaded: bool = True) -> list[list[int]]:
+        """Uses every core, if `threaded`. Adds no special id, and text that spells one stays text."""
+        try:
+            return self._encode_batch(list(texts), threaded)
+        except (TypeError, ValueError, RuntimeError):
+            # Half a surrogate pair is no Unicode text, and too rare to search every batch for.
+            return self._encode_batch([_SURROGATE.sub("\ufffd", text) for text in texts], threaded)
+
+    def token_bytes(self) -> list[int]:
+        """How many bytes of UTF-8 each id stands for, which bits per byte needs."""
+        return [len(piece) for piece in self.pieces()]
 
     @abstractmethod
-    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]: ...
+    def _encode_batch(self, texts: list[str], threaded: bool) -> list[list[int]]: ...
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
     @abstractmethod
-    def token_bytes(self) -> list[int]:
-        """How many bytes of UTF-8 each id stands for, which bits per byte needs."""
+    def pieces(self) -> list[bytes]:
+        """The UTF-8 that each id stands for, which may be part of a character. Special ids have none."""
+
+    @abstractmethod
+    def token_names(self) -> list[str]:
+        """Each id's entry in the vocabulary of `to_tokenizer_json`."""
+
+    @abstractmethod
+    def to_tokenizer_json(self) -> str:
+        """The same tokenizer for the `tokenizers` library. It adds no special id."""

@@ -1,4 +1,4 @@
-"""SentencePiece BPE, set up so that any text comes back unchanged."""
+"""SentencePiece models: BPE, unigram or characters."""
 
 import io
 import re
@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sentencepiece
+from google.protobuf.message import DecodeError
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK, Piece, convert, piece_name
 
-# SentencePiece writes a space as this character, so a real one in the text is spelt in bytes.
-_SPACE_MARK = "▁"
 # The trainer silently drops lines over 4,192 bytes, and a character takes up to four.
 _LINE_CHARACTERS = 1000
 _LOSSLESS: dict[str, Any] = {
@@ -20,7 +21,10 @@ _LOSSLESS: dict[str, Any] = {
     "add_dummy_prefix": False,
     "remove_extra_whitespaces": False,
     "user_defined_symbols": ["\n"],
+    # Or a corpus with no spaces would give a model that turns them into marks.
+    "required_chars": SPACE_MARK,
 }
+_SPECIAL = (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED)
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -29,34 +33,69 @@ class SentencePieceTokenizer(Tokenizer):
 
     def __init__(self, model: bytes) -> None:
         super().__init__(model)
+        self.proto = _parse(model)
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.load_from_serialized_proto(model)
-        self.eos_id = self._processor.eos_id()
         self.vocab_size = self._processor.vocab_size()
-        self.unused_ids = (self._processor.unk_id(),)
-        self._space_mark_ids = [self._processor.piece_to_id(f"<0x{b:02X}>") for b in _SPACE_MARK.encode()]
+        self.eos_id = self._processor.eos_id()
+        self.start_id = self._processor.bos_id() if self._processor.bos_id() >= 0 else self.eos_id
+        self.unk_id = self._processor.unk_id()
+        self.unused_ids = tuple(
+            token for token, piece in enumerate(self.proto.pieces) if piece.type in _SPECIAL and token != self.eos_id
+        )
+        # SentencePiece writes a space as this mark, so a real one is spelt in bytes, where the model allows.
+        rules = self.proto.normalizer_spec
+        changes_text = rules.precompiled_charsmap or rules.add_dummy_prefix or rules.remove_extra_whitespaces
+        self._spells_marks = self.proto.trainer_spec.byte_fallback and not changes_text
+        self._mark_ids = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in SPACE_MARK.encode()]
 
-    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        encoded = self._processor.encode(list(texts))
+    def _encode_batch(self, texts: list[str], threaded: bool) -> list[list[int]]:
+        encoded = self._processor.encode(texts) if threaded else map(self._processor.encode, texts)
         return [
-            self._encode_around_space_marks(text) if _SPACE_MARK in text else ids
+            self._encode_around_marks(text) if self._spells_marks and SPACE_MARK in text else ids
             for text, ids in zip(texts, encoded, strict=True)
         ]
 
-    def _encode_around_space_marks(self, text: str) -> list[int]:
-        ids, *later_parts = self._processor.encode(text.split(_SPACE_MARK))
+    def _encode_around_marks(self, text: str) -> list[int]:
+        ids, *later_parts = map(self._processor.encode, text.split(SPACE_MARK))
         for part in later_parts:
-            ids += self._space_mark_ids + part
+            ids += self._mark_ids + part
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode([int(token) for token in ids])
 
-    def token_bytes(self) -> list[int]:
-        return [
-            1 if self._processor.is_byte(token) else len(self.decode([token]).encode())
-            for token in range(self.vocab_size)
-        ]
+    def pieces(self) -> list[bytes]:
+        return [_piece_bytes(piece) for piece in self.proto.pieces]
+
+    def token_names(self) -> list[str]:
+        return [piece_name(piece) for piece in self.proto.pieces]
+
+    def to_tokenizer_json(self) -> str:
+        return convert(self.proto).to_str()
+
+
+def read_sentencepiece(model: bytes) -> SentencePieceTokenizer:
+    """Anyone's model. One with no EOS gets it as a new last id, since documents need an end."""
+    proto = _parse(model)
+    if not any(piece.piece == proto.trainer_spec.eos_piece and piece.type == Piece.CONTROL for piece in proto.pieces):
+        proto.trainer_spec.eos_piece = "<|end of document|>"
+        proto.pieces.add(piece=proto.trainer_spec.eos_piece, type=Piece.CONTROL)
+        model = proto.SerializeToString()
+    return SentencePieceTokenizer(model)
+
+
+def _parse(model: bytes) -> Any:
+    try:
+        return ModelProto.FromString(model)
+    except DecodeError:
+        raise ValueError("it is not a whole SentencePiece model") from None
+
+
+def _piece_bytes(piece: Any) -> bytes:
+    if piece.type == Piece.BYTE:
+        return bytes.fromhex(piece.piece[3:5])
+    return b"" if piece.type in _SPECIAL else piece_name(piece).encode()
 
 
 def train_sentencepiece(texts: Iterable[str], vocab_size: int, *, exact: bool) -> SentencePieceTokenizer:

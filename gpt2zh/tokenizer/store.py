@@ -1,15 +1,26 @@
 """Tokenizers on disk: the library's own model file, and a manifest."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
+from gpt2zh import hub
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, kind_of, read_manifest
 from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.tokenizer.bytebpe import ByteBpeTokenizer
+from gpt2zh.tokenizer.foreign import FILE_PATTERNS, FORMS, main_file, read_foreign
+from gpt2zh.tokenizer.huggingface import HuggingFaceTokenizer
 from gpt2zh.tokenizer.sentencepiece import SentencePieceTokenizer
+from gpt2zh.tokenizer.wordpiece import WordPieceTokenizer
 
 # Packed folders and runs keep their tokenizer in a folder of this name.
 SUBFOLDER = "tokenizer"
-_KINDS = {kind.kind: kind for kind in [SentencePieceTokenizer]}
+_KINDS: dict[str, Callable[[bytes], Tokenizer]] = {
+    kind.kind: kind for kind in [SentencePieceTokenizer, WordPieceTokenizer, ByteBpeTokenizer, HuggingFaceTokenizer]
+}
 
 
 def tokenizer_from_bytes(kind: str, model: bytes, source: Path) -> Tokenizer:
@@ -22,12 +33,28 @@ def tokenizer_from_bytes(kind: str, model: bytes, source: Path) -> Tokenizer:
 
 
 def load_tokenizer(source: str | Path) -> Tokenizer:
-    """Open a tokenizer's folder, the model file in it, or a packed folder's or a run's tokenizer."""
-    folder = Path(source)
-    if folder.is_file():
-        folder = folder.parent
-    elif kind_of(folder / SUBFOLDER) == "tokenizer":
-        folder = folder / SUBFOLDER
+    """Open a folder, a file or a hub name: a tokenizer in any form, or that of a model, a run or packed data."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        if not hub.is_hub_name(source):
+            raise UserError(
+                f"{source} does not exist. Give a folder made by `gpt2zh tokenizer train`, a hub name, or {FORMS}."
+            )
+        path = hub.fetch(str(source), FILE_PATTERNS)
+    if path.is_dir():
+        for folder in (path / SUBFOLDER, path):
+            if kind_of(folder) == "tokenizer":
+                return _read_own(folder)
+        return read_foreign(main_file(path))
+    return _read_from_model_file(path) if path.suffix == ".safetensors" else read_foreign(path)
+
+
+def load_model_tokenizer(folder: Path) -> Tokenizer:
+    """The tokenizer of a Hugging Face model folder, giving just the ids that the model was trained on."""
+    return read_foreign(main_file(folder), as_trained=True)
+
+
+def _read_own(folder: Path) -> Tokenizer:
     manifest = read_manifest(folder, "tokenizer")
     file = folder / manifest["file"]
     if not file.is_file():
@@ -36,6 +63,18 @@ def load_tokenizer(source: str | Path) -> Tokenizer:
     if tokenizer.fingerprint != manifest["fingerprint"]:
         raise UserError(f"{file} is not the tokenizer that was saved there. Restore it or train it again.")
     return tokenizer
+
+
+def _read_from_model_file(path: Path) -> Tokenizer:
+    try:
+        with safe_open(path, "np") as file:
+            about = json.loads((file.metadata() or {})["gpt2zh"])["tokenizer"]
+            tokenizer = tokenizer_from_bytes(about["kind"], file.get_tensor("tokenizer").tobytes(), path)
+        if tokenizer.fingerprint == about["fingerprint"]:
+            return tokenizer
+    except (SafetensorError, KeyError, ValueError):
+        pass
+    raise UserError(f"{path} is not a gpt2zh model file, or it is damaged. For a Hugging Face model, give its folder.")
 
 
 def write_tokenizer(tokenizer: Tokenizer, folder: Path) -> dict[str, object]:

@@ -1,0 +1,51 @@
+"""Files from the Hugging Face hub, by way of its own client and cache."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from gpt2zh.errors import UserError
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_FILE_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".safetensors", ".gguf", ".bin", ".pt"}
+# A mistyped path can look like a name, and from many networks the hub never answers.
+_SECONDS_TO_ANSWER = 5
+
+
+def is_hub_name(text: str | Path) -> bool:
+    """Whether `text` is shaped like `owner/name` or `name`, and is neither a local path nor near one."""
+    path = Path(text)
+    return bool(_NAME.fullmatch(str(text))) and path.suffix not in _FILE_SUFFIXES and not Path(path.parts[0]).exists()
+
+
+def fetch(name: str, patterns: Sequence[str]) -> Path:
+    """A cached folder with the repository's top-level files that match a pattern, if it has any."""
+    import huggingface_hub as hub
+    from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+
+    try:
+        listed = [file.rfilename for file in hub.model_info(name, timeout=_SECONDS_TO_ANSWER).siblings or []]
+        wanted = [file for file in listed if "/" not in file and any(fnmatch(file, pattern) for pattern in patterns)]
+        fetched = [hub.hf_hub_download(name, file) for file in wanted]
+    except GatedRepoError:
+        problem = f"{name} is gated. Accept its terms on the Hugging Face hub, and run `hf auth login`."
+    except (RepositoryNotFoundError, HFValidationError):
+        problem = (
+            f"{name} is neither a path here nor a repository on the Hugging Face hub. "
+            "Check its spelling, or run `hf auth login` if it is private."
+        )
+    except Exception as error:  # The client's network errors are those of whichever HTTP library it uses.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        problem = (
+            f"{name} is not a path here, and could not be fetched from the Hugging Face hub ({reason}). "
+            "Check its spelling, set HF_ENDPOINT to a mirror, or download it and give its folder."
+        )
+    else:
+        if not fetched:
+            raise UserError(f"{name} on the Hugging Face hub has none of {', '.join(patterns)}. Check its name.")
+        return Path(fetched[0]).parent
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=True))
+    except (OSError, ValueError):
+        raise UserError(problem) from None

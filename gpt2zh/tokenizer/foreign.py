@@ -1,0 +1,146 @@
+"""Other people's tokenizer files. Their form is told by content, and every id stays as it is."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken, models, normalizers
+
+from gpt2zh.errors import UserError
+from gpt2zh.tokenizer import wordpiece
+from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.tokenizer.bytebpe import ByteBpeTokenizer
+from gpt2zh.tokenizer.huggingface import HuggingFaceTokenizer, parse
+from gpt2zh.tokenizer.merges import MERGES, VOCAB, read_merges
+from gpt2zh.tokenizer.sentencepiece import read_sentencepiece
+from gpt2zh.tokenizer.tiktoken import RANK_LINE, read_ranks
+
+# Where a folder has several, the first counts: tokenizer.json alone holds all the rules and added tokens.
+_MAIN_FILES = ["tokenizer.json", "vocab.txt", "*.model", VOCAB, "encoder.json", "*.tiktoken"]
+_SETTINGS_FILES = ["special_tokens_map.json", "tokenizer_config.json"]
+FILE_PATTERNS = [*_MAIN_FILES, MERGES, "vocab.bpe", *_SETTINGS_FILES, "added_tokens.json", "config.json"]
+FORMS = "a SentencePiece .model, a BERT vocab.txt, a tokenizer.json, a vocab.json with merges.txt or tiktoken ranks"
+_LARGEST_BYTES = 200_000_000
+
+
+def main_file(folder: Path) -> Path:
+    for pattern in _MAIN_FILES:
+        found = sorted(file for file in folder.glob(pattern) if not file.name.startswith("."))
+        if len(found) > 1:
+            raise UserError(f"{folder} holds both {found[0].name} and {found[1].name}. Give the file itself.")
+        if found:
+            return found[0]
+    raise UserError(f"{folder} holds no tokenizer. Give a folder made by `gpt2zh tokenizer train`, or {FORMS}.")
+
+
+def read_foreign(file: Path, *, as_trained: bool = False) -> Tokenizer:
+    """With `as_trained`, or beside a GPT's config.json, a BERT vocabulary gives just the ids that BERT's code does."""
+    try:
+        if file.stat().st_size > _LARGEST_BYTES:
+            raise ValueError("it is far larger than any vocabulary")
+        content = file.read_bytes()
+        # A protobuf whose first field is a piece, whose first field is its name.
+        if re.match(rb"\n.\n.[^\0]{1,100}\x15", content, re.DOTALL):
+            return read_sentencepiece(content)
+        return _adopt(_read_backend(file), file.parent, as_trained or _is_beside_a_gpt(file))
+    except (ValueError, RuntimeError, OverflowError) as error:
+        raise UserError(f"{file} cannot be read as a tokenizer: {error}. Give {FORMS}.") from None
+
+
+def _read_backend(file: Path) -> tokenizers.Tokenizer:
+    lines = _lines(file)
+    if lines[0].startswith("#version") or file.name == MERGES:
+        return read_merges(_vocabulary(_json(_beside(file, VOCAB, "encoder.json"))), lines)
+    if "[UNK]" in lines:
+        return wordpiece.bert(lines)
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if first.startswith("{"):
+        content = _json(file)
+        if isinstance(content.get("model"), dict):
+            return parse(content)
+        return read_merges(_vocabulary(content), _lines(_beside(file, MERGES, "vocab.bpe")))
+    if RANK_LINE.fullmatch(first):
+        return read_ranks(lines)
+    raise ValueError("it is not JSON, and has no line that says [UNK]" if first else "it is empty")
+
+
+def _adopt(backend: tokenizers.Tokenizer, folder: Path, as_trained: bool) -> Tokenizer:
+    config: dict[str, Any] = {}
+    for name in _SETTINGS_FILES:
+        config |= _json(folder / name) if (folder / name).is_file() else {}
+    _add_tokens(backend, folder, config)
+    start, end = (_token_named(backend, config.get(key)) for key in ("bos_token", "eos_token"))
+    if isinstance(backend.model, models.WordPiece):
+        if isinstance(backend.normalizer, normalizers.BertNormalizer):
+            wordpiece.configure(backend, config)
+            backend = backend if as_trained else wordpiece.with_nearest(backend)
+        backend.decoder = wordpiece.chinese_decoder()
+        return wordpiece.WordPieceTokenizer.of(backend, start, end)
+    start = start or _token_named(backend, "<|begin_of_text|>")
+    if isinstance(backend.model, models.BPE) and "ByteLevel" in repr([backend.pre_tokenizer, backend.decoder]):
+        return ByteBpeTokenizer.of(backend, start, end)
+    return HuggingFaceTokenizer.of(backend, start, end)
+
+
+def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, config: dict[str, Any]) -> None:
+    """transformers keeps the tokens that were added to a vocabulary in files beside it."""
+    file = folder / "added_tokens.json"
+    added = {token: {"content": name} for name, token in _vocabulary(_json(file)).items()} if file.is_file() else {}
+    added |= {int(token): entry for token, entry in (config.get("added_tokens_decoder") or {}).items()}
+    known = backend.get_added_tokens_decoder()
+    for token, entry in sorted(added.items()):
+        if token not in known:
+            name, special = entry["content"], entry.get("special", False)
+            backend.add_tokens([AddedToken(name, special=special, normalized=entry.get("normalized", not special))])
+            if backend.token_to_id(name) != token:
+                raise ValueError(f"the files beside it give {name} the id {token}, which does not fit it")
+
+
+def _token_named(backend: tokenizers.Tokenizer, entry: object) -> str | None:
+    name = entry.get("content") if isinstance(entry, dict) else entry
+    return name if isinstance(name, str) and backend.token_to_id(name) is not None else None
+
+
+def _is_beside_a_gpt(file: Path) -> bool:
+    """Text packed with a model's tokenizer must fit that model."""
+    try:
+        config = _json(file.with_name("config.json"))
+    except (OSError, ValueError):
+        return False
+    return "n_embd" in config or "CausalLM" in str(config.get("architectures"))
+
+
+def _beside(file: Path, *names: str) -> Path:
+    for name in names:
+        if file.with_name(name).is_file():
+            return file.with_name(name)
+    raise UserError(f"{file} is half of a BPE tokenizer. Put its {names[0]} beside it.")
+
+
+def _vocabulary(content: dict[str, Any]) -> dict[str, int]:
+    if not all(type(token) is int and token >= 0 for token in content.values()):
+        raise ValueError("its JSON is neither a tokenizer nor a table of pieces and ids")
+    return content
+
+
+def _json(file: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{file.name} is not valid JSON in UTF-8 ({error})") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{file.name} is not a JSON object")
+    return content
+
+
+def _lines(file: Path) -> list[str]:
+    content = file.read_bytes()
+    try:
+        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{file.name} is not text in UTF-8") from None
+    # Not splitlines(): vocabularies hold U+2028 and U+0085 as pieces.
+    return [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text.rstrip(" \t\r\n"))]

@@ -1,0 +1,62 @@
+"""A SentencePiece model, rebuilt from the parts of the `tokenizers` library."""
+
+from typing import Any
+
+import tokenizers
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+from tokenizers import AddedToken, Regex, decoders, models, normalizers
+
+from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.huggingface import merges_by_rank
+
+Piece = ModelProto.SentencePiece
+SPACE_MARK = "▁"
+# A unigram model would otherwise find `</s>` or `<0x41>` in text that spells it.
+_NEVER = -1e4
+
+
+def piece_name(piece: Any) -> str:
+    """With real spaces, so that a literal mark in the text is not taken for one."""
+    return piece.piece.replace(SPACE_MARK, " ") if piece.type in (Piece.NORMAL, Piece.USER_DEFINED) else piece.piece
+
+
+def convert(proto: Any) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer(_model(proto))
+    rules = proto.normalizer_spec
+    steps: list[normalizers.Normalizer] = []
+    decoding = [decoders.ByteFallback(), decoders.Fuse()]
+    if rules.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
+    if rules.remove_extra_whitespaces:
+        steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
+    if rules.add_dummy_prefix:
+        steps.append(normalizers.Prepend(" "))
+        decoding.append(decoders.Strip(" ", 1, 0))
+    if steps or not proto.trainer_spec.byte_fallback:
+        tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(SPACE_MARK, " ")])
+    tokenizer.decoder = decoders.Sequence(decoding)
+    for piece in proto.pieces:
+        if piece.type in (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED):
+            tokenizer.add_special_tokens([AddedToken(piece.piece, normalized=False)])
+        elif piece.type == Piece.USER_DEFINED and len(piece.piece) > 1:
+            tokenizer.add_tokens([AddedToken(piece_name(piece), normalized=False)])
+    return tokenizer
+
+
+def _model(proto: Any) -> models.Model:
+    spec, pieces = proto.trainer_spec, proto.pieces
+    unk_id = next(token for token, piece in enumerate(pieces) if piece.type == Piece.UNKNOWN)
+    if spec.model_type == TrainerSpec.WORD or spec.treat_whitespace_as_suffix:
+        raise UserError("tokenizer.json cannot hold a SentencePiece model of words, or with spaces as suffixes.")
+    if spec.model_type == TrainerSpec.UNIGRAM:
+        in_text = (Piece.NORMAL, Piece.USER_DEFINED)
+        scored = [(piece_name(piece), piece.score if piece.type in in_text else _NEVER) for piece in pieces]
+        return models.Unigram(scored, unk_id, spec.byte_fallback)
+    ranked = sorted((piece for piece in pieces if piece.type == Piece.NORMAL), key=lambda piece: -piece.score)
+    return models.BPE(
+        {piece_name(piece): token for token, piece in enumerate(pieces)},
+        merges_by_rank([piece_name(piece) for piece in ranked]),
+        unk_token=pieces[unk_id].piece,
+        fuse_unk=True,
+        byte_fallback=spec.byte_fallback,
+    )
