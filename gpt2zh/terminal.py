@@ -1,8 +1,10 @@
-"""Messages and progress, on standard error."""
+"""Text that is safe to print, and messages and progress on standard error."""
 
+import json
 import re
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from types import TracebackType
@@ -16,6 +18,25 @@ _SECONDS_BETWEEN_LINES = 5
 def printable(text: str) -> str:
     """Corpus and model text may hold escape sequences: spell them out."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def json_line(value: object) -> str:
+    """Chinese stays readable. What a terminal would obey, or a reader take for a line's end, is escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left and the others to the right, aligned also where a hanzi takes two cells."""
+    from rich.cells import cell_len
+
+    cells = [[re.sub("[\t\n]", " ", printable(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for name, *figures in cells:
+        right = (" " * (width - cell_len(cell)) + cell for width, cell in zip(widths[1:], figures, strict=True))
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *right]).rstrip())
+    return "\n".join(lines)
 
 
 def say(message: str) -> None:
