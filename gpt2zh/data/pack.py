@@ -1,82 +1,154 @@
-"""Documents to token shards, streamed."""
+"""Documents to token shards: streamed, encoded on every core, and resumable."""
 
 import functools
-import math
-from collections.abc import Sequence
+import itertools
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
+from numpy.typing import NDArray
 
-from gpt2zh.corpus.parallel import batches
-from gpt2zh.corpus.read import find_files, read_texts
+from gpt2zh.corpus.parallel import batches, map_in_order
+from gpt2zh.corpus.read import Reader, ReadSettings, find_files
 from gpt2zh.data.shards import ShardWriter
+from gpt2zh.data.split import SPLITS, HeldOut, Piece, Split, split_by_hash
 from gpt2zh.data.stream import id_dtype
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs, read_manifest
+from gpt2zh.terminal import say
 from gpt2zh.tokenizer.base import Tokenizer
-from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
+from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
 
 SHARD_TOKENS = 1 << 28
-_BATCH_CHARACTERS = 1 << 20
-_HASHES = 1 << 64
+VAL_FRACTION = 0.05
+_BATCH_CHARACTERS = 1 << 18
+_BYTES_PER_DEFAULT_WORKER = 1 << 20
+_SECONDS_BETWEEN_BOOKMARKS = 5
+
+
+class _Encoded(NamedTuple):
+    """A batch of pieces."""
+
+    pieces: int
+    ids: dict[Split, NDArray[Any]]
+    documents: dict[Split, int]
 
 
 def pack(
     corpus: Sequence[str | Path],
     tokenizer: Tokenizer,
     out: Path,
-    val_fraction: float = 0.05,
+    val_fraction: float | None = None,
+    *,
+    val: Sequence[str | Path] = (),
+    reading: ReadSettings | None = None,
+    workers: int | None = None,
     shard_tokens: int = SHARD_TOKENS,
 ) -> dict[str, Any]:
     """Pack `corpus` into `out`, unless `out` already holds just that, and return the manifest."""
+    if val and val_fraction is not None:
+        raise UserError("Both --val and --val-fraction say what to hold out. Keep one of them.")
+    if val_fraction is None:
+        val_fraction = 0 if val else VAL_FRACTION
     if not 0 <= val_fraction < 1:
         raise UserError(f"--val-fraction is {val_fraction}. Give a share from 0 to below 1, such as 0.05.")
-    files = find_files(corpus)
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers is {workers}. Give 1 or more.")
+    train_files, val_files = _find_files(corpus, val, out)
     settings = {
         "tokenizer": tokenizer.fingerprint,
         "val_fraction": val_fraction,
+        # They come first among the inputs.
+        "val_files": len(val_files),
+        "reading": (reading or ReadSettings()).model_dump(),
         "shard_tokens": shard_tokens,
     }
-    stage = Stage("shards", out, describe_inputs(files), settings)
-    if not stage.is_current():
-        with stage.writing() as (folder, results):
-            write = functools.partial(_write_splits, files, tokenizer, folder, shard_tokens)
-            boundary = math.ceil(val_fraction * _HASHES)
-            splits, lowest, highest = write(boundary)
-            # A few documents can all fall on one side: move the boundary past one of them, and start again.
-            if boundary > highest:
-                splits, *_ = write(highest)
-            elif 0 < boundary <= lowest < highest:
-                splits, *_ = write(lowest + 1)
-            save_tokenizer(tokenizer, folder / SUBFOLDER)
-            results.update(dtype=id_dtype(tokenizer.vocab_size).str, **splits)
+    stage = Stage("shards", out, describe_inputs(val_files + train_files), settings)
+    if stage.is_current():
+        return read_manifest(out, "shards")
+
+    with stage.writing() as (folder, results), ExitStack() as readers:
+        save_tokenizer(tokenizer, folder / SUBFOLDER)
+        documents = readers.enter_context(closing(Reader(train_files, reading).documents("pack")))
+        held_out = HeldOut()
+        if val:
+            val_documents = readers.enter_context(closing(Reader(val_files, reading).documents("pack --val")))
+            pieces = held_out.split(documents, val_documents)
+        else:
+            pieces = split_by_hash(documents, val_fraction)
+        results.update(_write(pieces, tokenizer, stage, folder, workers or _default_workers(stage)))
+        if not results["train"]["tokens"]:
+            raise UserError("All of the text is also in --val, so none is left to train on. Hold out less.")
+        results["train"]["copies_of_val"] = held_out.copies
     return read_manifest(out, "shards")
 
 
-def _write_splits(
-    files: Sequence[Path], tokenizer: Tokenizer, folder: Path, shard_tokens: int, boundary: int
-) -> tuple[dict[str, Any], int, int]:
-    """Hold out the documents that hash below `boundary`, so that copies all land on the same side.
+def _find_files(corpus: Sequence[str | Path], val: Sequence[str | Path], out: Path) -> tuple[list[Path], list[Path]]:
+    """For training and for validation. A held-out file may lie in a folder of the corpus."""
+    files = find_files(corpus, out)
+    if not val:
+        return files, []
+    val_files = find_files(val, out)
+    held_out = {file.resolve() for file in val_files}
+    if train_files := [file for file in files if file.resolve() not in held_out]:
+        return train_files, val_files
+    raise UserError("--val names every file of the corpus, so none is left to train on. Hold out fewer.")
 
-    Returns what the manifest says of each split, and the lowest and highest hash.
-    """
-    for shard in folder.glob("*.bin"):
-        shard.unlink()
+
+def _default_workers(stage: Stage) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 1 + sum(file["bytes"] for file in stage.inputs) // _BYTES_PER_DEFAULT_WORKER)
+
+
+def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: Path, workers: int) -> dict[str, Any]:
+    """Encode and append the pieces that `folder` does not yet hold. Returns what the manifest says of them."""
     dtype = id_dtype(tokenizer.vocab_size)
-    writers = {split: ShardWriter(folder, split, dtype, shard_tokens) for split in ("train", "val")}
-    documents = dict.fromkeys(writers, 0)
-    lowest, highest = _HASHES, 0
-    for texts in batches(read_texts(files, "pack"), len, _BATCH_CHARACTERS):
-        ids: dict[str, list[int]] = {split: [] for split in writers}
-        for text, encoded in zip(texts, tokenizer.encode_batch(texts), strict=True):
-            digest = xxhash.xxh3_64_intdigest(text.encode())
-            lowest, highest = min(lowest, digest), max(highest, digest)
-            split = "val" if digest < boundary else "train"
-            ids[split] += [*encoded, tokenizer.eos_id]
-            documents[split] += 1
+    writers = {split: ShardWriter(folder, split, dtype, stage.settings["shard_tokens"]) for split in SPLITS}
+    done = stage.bookmarked() or dict.fromkeys(["pieces", *SPLITS], 0)
+    if done["pieces"]:
+        tokens = sum(writer.describe()["tokens"] for writer in writers.values())
+        say(f"Continuing after the {tokens:,} tokens that were packed before the interruption.")
+    encoded = map_in_order(
+        functools.partial(_encode, folder / SUBFOLDER, tokenizer.fingerprint),
+        batches(itertools.islice(pieces, done["pieces"], None), lambda piece: len(piece.text), _BATCH_CHARACTERS),
+        workers,
+    )
+    bookmarked_at = time.monotonic()
+    for batch in encoded:
+        done["pieces"] += batch.pieces
         for split, writer in writers.items():
-            writer.write(np.array(ids[split], dtype=dtype))
-    splits = {split: {"documents": documents[split], **writer.describe()} for split, writer in writers.items()}
-    return splits, lowest, highest
+            writer.write(batch.ids[split])
+            done[split] += batch.documents[split]
+        if time.monotonic() - bookmarked_at >= _SECONDS_BETWEEN_BOOKMARKS:
+            stage.bookmark(done)
+            bookmarked_at = time.monotonic()
+    return {"dtype": dtype.str} | {split: {"documents": done[split], **writers[split].describe()} for split in SPLITS}
+
+
+@functools.lru_cache(1)
+def _saved_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
+    """Loaded once by each worker: to send it along with every batch would cost more than the encoding."""
+    return load_tokenizer(folder)
+
+
+def _encode(folder: Path, fingerprint: str, pieces: list[Piece]) -> _Encoded:
+    tokenizer = _saved_tokenizer(folder, fingerprint)
+    ids: dict[Split, list[int]] = {split: [] for split in SPLITS}
+    documents = dict.fromkeys(SPLITS, 0)
+    encoded = tokenizer.encode_batch([piece.text for piece in pieces], threaded=False)
+    for piece, piece_ids in zip(pieces, encoded, strict=True):
+        stream = ids[piece.split]
+        # Where the two are one token, the end of a document is also the start of the next.
+        if piece.opens and tokenizer.start_id != tokenizer.eos_id:
+            stream.append(tokenizer.start_id)
+        stream += piece_ids
+        if piece.closes:
+            stream.append(tokenizer.eos_id)
+            documents[piece.split] += 1
+    dtype = id_dtype(tokenizer.vocab_size)
+    arrays = {split: np.fromiter(ids[split], dtype, len(ids[split])) for split in SPLITS}
+    return _Encoded(len(pieces), arrays, documents)

@@ -7,6 +7,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from gpt2zh.data.nanogpt import TRAIN_FILE, open_nanogpt
 from gpt2zh.data.stream import TokenStream, id_dtype
 from gpt2zh.errors import UserError
 from gpt2zh.stage import read_manifest
@@ -14,17 +15,25 @@ from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer
 
 
 class ShardWriter:
-    """Appends ids to `<split>-00000.bin`, and starts a new file every `shard_tokens`."""
+    """Appends ids to `<split>-00000.bin`, after any that are there, and starts a new file every `shard_tokens`."""
 
     def __init__(self, folder: Path, split: str, dtype: np.dtype[Any], shard_tokens: int) -> None:
         self._folder, self._split, self._dtype, self._shard_tokens = folder, split, dtype, shard_tokens
         self._digest = xxhash.xxh3_64()
         self._shards: list[dict[str, Any]] = []
+        while (file := folder / self._next_name()).exists():
+            self._shards.append({"file": file.name, "tokens": file.stat().st_size // dtype.itemsize})
+            with file.open("rb") as written:
+                while block := written.read(1 << 22):
+                    self._digest.update(block)
+
+    def _next_name(self) -> str:
+        return f"{self._split}-{len(self._shards):05d}.bin"
 
     def write(self, ids: NDArray[Any]) -> None:
         while len(ids):
             if not self._shards or self._shards[-1]["tokens"] == self._shard_tokens:
-                self._shards.append({"file": f"{self._split}-{len(self._shards):05d}.bin", "tokens": 0})
+                self._shards.append({"file": self._next_name(), "tokens": 0})
             shard = self._shards[-1]
             part, ids = np.split(ids, [self._shard_tokens - shard["tokens"]])
             raw = part.astype(self._dtype).tobytes()
@@ -39,9 +48,14 @@ class ShardWriter:
 
 
 class PackedData:
-    """A folder made by `gpt2zh pack`, checked and ready to read."""
+    """A folder made by `gpt2zh pack` or for nanoGPT, checked and ready to read."""
 
     def __init__(self, folder: Path) -> None:
+        if (folder / TRAIN_FILE).is_file():
+            self.tokenizer, self.train, self.val, self.fingerprint = open_nanogpt(folder)
+            return
+        if folder.is_file() and folder.suffix == ".bin":
+            raise UserError(f"{folder} is a file. Give the folder that holds it: {folder.parent}")
         manifest = read_manifest(folder, "shards")
         self.tokenizer = load_tokenizer(folder / SUBFOLDER)
         if self.tokenizer.fingerprint != manifest["settings"]["tokenizer"]:
@@ -53,7 +67,7 @@ class PackedData:
         self.train = _checked_stream(folder, train["shards"], self.tokenizer.vocab_size)
         self.val = _checked_stream(folder, val["shards"], self.tokenizer.vocab_size)
         # Equal for equal ids, wherever the folder lies and however it is cut into shards.
-        self.fingerprint: str = train["checksum"] + val["checksum"]
+        self.fingerprint = train["checksum"] + val["checksum"]
 
 
 def _checked_stream(folder: Path, listed: list[dict[str, Any]], vocab_size: int) -> TokenStream:

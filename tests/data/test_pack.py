@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,15 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpt2zh.cli.pack import pack as pack_command
+from gpt2zh.corpus.document import PART_CHARACTERS, ReadSettings
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
-from gpt2zh.data.stream import TokenStream
 from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.characters import tokenizer_from_characters
 from gpt2zh.tokenizer.sentencepiece import SentencePieceTokenizer, train_sentencepiece
-from gpt2zh.tokenizer.store import save_tokenizer
+from gpt2zh.tokenizer.store import load_tokenizer, save_tokenizer
 
 _rng = random.Random(0)
 TEXTS = ["".join(_rng.choices("山水风云花鸟江河日月，\n", k=30)) + f"</s>{index}" for index in range(400)]
+BOOK = "\n".join("".join(_rng.choices("山水风云花鸟江河日月，", k=60)) + "。" for _ in range(5000))
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -80,18 +85,121 @@ def test_reading_crosses_shard_boundaries(tmp_path, tokenizer):
     assert many.fingerprint == PackedData(tmp_path / "one").fingerprint
 
 
-@pytest.mark.parametrize(("largest", "dtype"), [(65_535, "<u2"), (65_536, "<u4"), (70_000, "<u4")])
-def test_large_ids_survive(tmp_path, tokenizer, largest, dtype):
-    class Wide(SentencePieceTokenizer):
-        def encode_batch(self, texts):
-            return [[largest, 7] for _ in texts]
+@pytest.mark.parametrize(("vocab_size", "dtype"), [(65_536, "<u2"), (65_537, "<u4"), (70_003, "<u4")])
+def test_large_ids_survive(tmp_path, vocab_size, dtype):
+    characters = [chr(0x20000 + token) for token in range(vocab_size - 2)]
+    text = characters[-1] + characters[7] + "?"
+    assert (
+        pack(write_corpus(tmp_path, [text]), tokenizer_from_characters(characters), tmp_path / "out")["dtype"] == dtype
+    )
+    expected = [vocab_size - 3, 7, vocab_size - 1, vocab_size - 2]
+    assert PackedData(tmp_path / "out").train.read(0, 4).tolist() == expected
+    assert np.memmap(tmp_path / "out/train-00000.bin", dtype, "r").tolist() == expected
 
-    wide = Wide(tokenizer.model)
-    wide.vocab_size = largest + 1
-    manifest = pack(write_corpus(tmp_path, TEXTS[:1]), wide, tmp_path / "out")
-    assert manifest["dtype"] == dtype
-    stream = TokenStream([(tmp_path / "out/train-00000.bin", 3)], wide.vocab_size)
-    assert stream.read(0, 3).tolist() == [largest, 7, wide.eos_id]
+
+def test_a_bert_vocabulary_puts_each_document_between_cls_and_sep(tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"山水"]), "utf-8")
+    texts = ["山水", "水" * 120_000]
+    pack(write_corpus(tmp_path, texts), load_tokenizer(tmp_path / "vocab.txt"), tmp_path / "out", 0)
+    stream = PackedData(tmp_path / "out").train
+    assert stream.read(0, len(stream)).tolist() == [2, 5, 6, 3, 2, *[6] * 120_000, 3]
+
+
+def test_a_huge_text_file_stays_one_document(tmp_path, tokenizer):
+    book = BOOK * 4
+    assert len(book) > PART_CHARACTERS
+    (tmp_path / "book.txt").write_text(book, "utf-8")
+    pack([tmp_path / "book.txt"], tokenizer, tmp_path / "out", 0, reading=ReadSettings(document_per="file"))
+    stream = PackedData(tmp_path / "out").train
+    assert stream.read(0, len(stream)).tolist() == [*tokenizer.encode(book), tokenizer.eos_id]
+
+
+@pytest.mark.parametrize("characters", [20_000, 300_000])
+def test_one_long_book_has_a_validation_part(tmp_path, tokenizer, characters):
+    train, val = packed_documents(tmp_path, tokenizer, [BOOK[:characters]], 0.05)
+    assert "".join(sorted(train + val, key=BOOK.index)) == BOOK[:characters]
+    assert 0 < len("".join(val)) <= max(0.15 * characters, 8000)
+
+
+def test_held_out_files_are_the_validation_part_and_never_train(tmp_path, tokenizer):
+    (tmp_path / "text/held").mkdir(parents=True)
+    write_corpus(tmp_path / "text", TEXTS[:20])
+    val = write_corpus(tmp_path / "text/held", TEXTS[17:25])
+    manifest = pack([tmp_path / "text"], tokenizer, tmp_path / "out", val=val)
+    data = PackedData(tmp_path / "out")
+    assert (documents(data.train, tokenizer), documents(data.val, tokenizer)) == (TEXTS[:17], TEXTS[17:25])
+    assert manifest["train"]["copies_of_val"] == 3
+
+
+def test_options_that_leave_nothing_or_disagree_are_refused(tmp_path, tokenizer):
+    corpus = write_corpus(tmp_path)
+    for options, advice in [
+        ({"val": corpus}, "names every file"),
+        ({"val": [shutil.copy(corpus[0], tmp_path / "copy.jsonl")]}, "All of the text is also in --val"),
+        ({"val": corpus, "val_fraction": 0.1}, "Keep one of them"),
+        ({"workers": 0}, "--workers is 0"),
+    ]:
+        with pytest.raises(UserError, match=advice):
+            pack(corpus, tokenizer, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_takes_fields_and_an_encoding(tmp_path, tokenizer):
+    (tmp_path / "news.jsonl").write_text('{"title": "山水", "body": "风云", "text": "花鸟"}\n', "gb18030")
+    save_tokenizer(tokenizer, tmp_path / "tokenizer")
+    reading = {"fields": ["title", "body"], "encoding": "gb18030"}
+    pack_command([tmp_path / "news.jsonl"], tmp_path / "tokenizer", tmp_path / "out", **reading)
+    assert documents(PackedData(tmp_path / "out").train, tokenizer) == ["山水\n风云"]
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_any_number_of_workers_gives_the_same_bytes(tmp_path, tokenizer, monkeypatch):
+    monkeypatch.setattr("gpt2zh.data.pack._BATCH_CHARACTERS", 3000)
+    corpus = write_corpus(tmp_path, [*TEXTS, BOOK, *TEXTS])
+    for workers in (1, 3):
+        pack(corpus, tokenizer, tmp_path / str(workers), workers=workers, shard_tokens=9000)
+    assert contents(tmp_path / "1") == contents(tmp_path / "3")
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from gpt2zh import load_tokenizer
+from gpt2zh.data import pack
+
+work, bookmarks, bookmark = Path(sys.argv[1]), iter(range(int(sys.argv[2]))), pack.Stage.bookmark
+pack._BATCH_CHARACTERS, pack._SECONDS_BETWEEN_BOOKMARKS = 9000, 0
+# With one more batch written than the last bookmark knows of.
+pack.Stage.bookmark = lambda *arguments: os._exit(9) if next(bookmarks, None) is None else bookmark(*arguments)
+val = [work / "held/corpus.jsonl"] if (work / "held").exists() else []
+pack.pack([work / "corpus.jsonl"], load_tokenizer(work / "whole"), work / "out", val=val, workers=2, shard_tokens=9000)
+"""
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_a_killed_pack_continues_even_inside_a_document(tmp_path, tokenizer, monkeypatch, held_out):
+    corpus, val = write_corpus(tmp_path, [*TEXTS, BOOK, *TEXTS]), []
+    if held_out:
+        (tmp_path / "held").mkdir()
+        val = write_corpus(tmp_path / "held", TEXTS[:5])
+    pack(corpus, tokenizer, tmp_path / "whole", val=val, shard_tokens=9000)
+    for bookmarks in ("1", "9"):
+        killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path, bookmarks], cwd=ROOT, capture_output=True)
+        assert killed.returncode == 9 and not (tmp_path / "out").exists(), killed.stderr
+
+    encoded, encode = [], SentencePieceTokenizer.encode_batch
+
+    def noting(self, texts, **options):
+        encoded.extend(texts)
+        return encode(self, texts, **options)
+
+    monkeypatch.setattr(SentencePieceTokenizer, "encode_batch", noting)
+    pack(corpus, tokenizer, tmp_path / "out", val=val, workers=1, shard_tokens=9000)
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+    assert 0 < sum(map(len, encoded)) < len(BOOK) - 50_000
 
 
 def test_a_truncated_shard_is_refused_and_packing_again_mends_it(tmp_path, tokenizer):
@@ -127,6 +235,6 @@ pack([work / "clean"], work / "tokenizer", work / "data")
 assert not {"torch", "deepspeed"} & sys.modules.keys()
 """
     write_corpus(tmp_path)
-    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
     data = PackedData(tmp_path / "data")
     assert len(documents(data.train, data.tokenizer) + documents(data.val, data.tokenizer)) == len(TEXTS)

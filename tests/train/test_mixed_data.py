@@ -1,10 +1,12 @@
 import json
 import math
+import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 
-from gpt2zh import load_tokenizer
+import gpt2zh
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
@@ -22,7 +24,7 @@ def work(tmp_path_factory, sample_corpus, packed):
     parts = {"web.v2": (texts[:60], 0.2), "books": (texts[60:66], 0.2), "note": (["春天"], 0), "all": (texts[70:80], 0)}
     for name, (part, val_fraction) in parts.items():
         (work / "part.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in part))
-        pack([work / "part.jsonl"], load_tokenizer(packed), work / name, val_fraction=val_fraction)
+        pack([work / "part.jsonl"], gpt2zh.load_tokenizer(packed), work / name, val_fraction=val_fraction)
     return work
 
 
@@ -78,3 +80,12 @@ def test_a_mixed_run_continues_on_other_ranks_and_reports_each_source(new_run, w
     token_bytes = books.tokenizer.token_bytes()
     bits = scores["val/books/loss"] * len(targets) / math.log(2)
     assert scores["val/books/bpb"] == pytest.approx(bits / sum(token_bytes[target] for target in targets))
+
+
+def test_a_nanogpt_folder_trains_to_a_model_that_knows_its_characters(new_run, tmp_path):
+    (tmp_path / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": 4, "itos": dict(enumerate("春夏秋冬"))}))
+    for name in ("train.bin", "val.bin"):
+        (np.arange(1000) % 4).astype(np.uint16).tofile(tmp_path / name)
+    run = new_run({"data.path": tmp_path, "eval.every": 30, "train.steps": 30, "optim.lr": 0.01}).train()
+    assert run.series("val/loss")[0] < 0.5
+    assert gpt2zh.load(run.out).generate("春夏", max_new_tokens=4, temperature=0) == "春夏秋冬春夏"

@@ -1,0 +1,131 @@
+"""Which text is for training, and which for validation."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+import xxhash
+
+from gpt2zh.corpus.document import Document
+
+Split = Literal["train", "val"]
+SPLITS: tuple[Split, Split] = ("train", "val")
+
+# A longer document is cut into passages, which are encoded and held out one by one.
+LONGEST_WHOLE = 100_000
+PASSAGE_CHARACTERS = 8000
+# So is a document that makes up more than a fifth of a small corpus.
+_FEWEST_WHOLE = 5
+# How many bytes of passages may be held to see whether a side would stay empty.
+_LOOK_AHEAD = 1 << 26
+_HASHES = 1 << 64
+
+
+class Passage(NamedTuple):
+    text: str
+    digest: int
+    begins_document: bool
+
+
+class Piece(NamedTuple):
+    """A document, or part of one. Passages that follow each other on one side are joined again."""
+
+    text: str
+    split: Split
+    opens: bool
+    closes: bool
+
+
+def split_by_hash(documents: Iterator[Document], val_fraction: float) -> Iterator[Piece]:
+    """Hold out the passages that hash below a boundary, so that copies all land on the same side."""
+    longest, documents = _longest_whole(documents)
+    boundary, passages = _boundary(_passages(documents, longest), val_fraction)
+    return _pieces((passage, "val" if passage.digest < boundary else "train") for passage in passages)
+
+
+class HeldOut:
+    """Validation text that the user names. Training text that repeats it is left out."""
+
+    def __init__(self) -> None:
+        self.copies = 0
+
+    def split(self, train: Iterable[Document], val: Iterable[Document]) -> Iterator[Piece]:
+        return _pieces(self._sides(train, val))
+
+    def _sides(self, train: Iterable[Document], val: Iterable[Document]) -> Iterator[tuple[Passage, Split | None]]:
+        digests = set()
+        for passage in _passages(val, LONGEST_WHOLE):
+            digests.add(passage.digest)
+            yield passage, "val"
+        for passage in _passages(train, LONGEST_WHOLE):
+            self.copies += passage.digest in digests
+            yield passage, None if passage.digest in digests else "train"
+
+
+def _longest_whole(documents: Iterator[Document]) -> tuple[int, Iterator[Document]]:
+    """With all of `documents` again."""
+    seen, characters = [], 0
+    while characters < _FEWEST_WHOLE * LONGEST_WHOLE and (document := next(documents, None)):
+        if not document.problem:
+            seen.append(document)
+            characters += len(document.text)
+    return min(max(characters // _FEWEST_WHOLE, PASSAGE_CHARACTERS), LONGEST_WHOLE), itertools.chain(seen, documents)
+
+
+def _boundary(passages: Iterator[Passage], val_fraction: float) -> tuple[int, Iterator[Passage]]:
+    """With all of `passages` again. A few can all fall on one side: then the boundary moves past one of them."""
+    boundary = math.ceil(val_fraction * _HASHES)
+    seen, size, lowest, highest = [], 0, _HASHES, 0
+    for passage in passages:
+        seen.append(passage)
+        size += sys.getsizeof(passage.text) + sys.getsizeof(passage)
+        lowest, highest = min(lowest, passage.digest), max(highest, passage.digest)
+        if not boundary or lowest < boundary <= highest or size > _LOOK_AHEAD:
+            return boundary, itertools.chain(seen, passages)
+    return min(max(boundary, lowest + 1), highest), iter(seen)
+
+
+def _passages(documents: Iterable[Document], longest_whole: int) -> Iterator[Passage]:
+    """The cuts depend on the text alone, not on the parts that it arrives in, so that copies are cut alike."""
+    text, first = "", True
+    for document in documents:
+        if document.problem:
+            continue
+        text += document.text
+        if not first or len(text) > longest_whole:
+            start = 0
+            while len(text) - start > PASSAGE_CHARACTERS:
+                stop = _cut(text, start)
+                yield _passage(text[start:stop], first)
+                start, first = stop, False
+            text = text[start:]
+        if not document.continues:
+            if not first or (text and not text.isspace()):
+                yield _passage(text, first)
+            text, first = "", True
+
+
+def _passage(text: str, first: bool) -> Passage:
+    return Passage(text, xxhash.xxh3_64_intdigest(text.encode()), first)
+
+
+def _cut(text: str, start: int) -> int:
+    """Where a token is likeliest to end anyway: after a line or a sentence, or before a space."""
+    stop = start + PASSAGE_CHARACTERS
+    for mark in "\n。！？， ":
+        if (found := text.rfind(mark, start + PASSAGE_CHARACTERS // 2, stop)) >= 0:
+            return found + (mark != " ")
+    return stop
+
+
+def _pieces(sides: Iterable[tuple[Passage, Split | None]]) -> Iterator[Piece]:
+    text, split, opens = "", None, True
+    for passage, side in sides:
+        breaks = passage.begins_document or side != split
+        if split:
+            yield Piece(text, split, opens, breaks)
+        text, split, opens = passage.text, side, breaks
+    if split:
+        yield Piece(text, split, opens, True)
