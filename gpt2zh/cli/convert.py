@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -7,15 +7,22 @@ from gpt2zh.terminal import printable
 
 
 def convert(
-    source: Annotated[Path, Argument(metavar="RUN_OR_CHECKPOINT", help="A run stands for its newest checkpoint.")],
+    sources: Annotated[
+        list[str],
+        Argument(metavar="RUN_OR_CHECKPOINT...", help="Or any other model. Several checkpoints are averaged."),
+    ],
     out: Annotated[Path, Option(metavar="FILE.safetensors", help="The file to write.")],
+    step: Annotated[
+        str, Option(metavar="last|best|N", help="Which of a run's checkpoints; best has the lowest validation loss.")
+    ] = "last",
+    average: Annotated[int, Option(min=1, metavar="N", help="Average the N checkpoints that end with --step.")] = 1,
+    dtype: Annotated[Literal["fp32", "fp16", "bf16"], Option(help="How the weights are stored.")] = "fp32",
 ) -> None:
     """Turn a ZeRO checkpoint into one file that is enough to generate.
 
-    Example: gpt2zh convert runs/demo --out model.safetensors
+    Example: gpt2zh convert runs/demo --step best --dtype fp16 --out model.safetensors
     """
-    from gpt2zh.interop.sources import open_model
-    from gpt2zh.model.file import write_model_file
+    from gpt2zh.interop import convert
 
-    write_model_file(open_model(source), out)
+    convert.convert(sources, out, step, average, dtype)
     print(printable(str(out)))

@@ -1,48 +1,51 @@
-"""Whatever a user names as a model: a single file, a run or a checkpoint."""
+"""Whatever a user names as a model: a single file, a run, a checkpoint, a Hugging Face folder or a hub name."""
 
 from pathlib import Path
 
+from gpt2zh import hub
 from gpt2zh.errors import UserError
-from gpt2zh.interop.zero_checkpoint import (
-    CHECKPOINTS,
-    MANIFEST,
-    DamagedCheckpoint,
-    ZeroCheckpoint,
-    newest_checkpoint,
-)
-from gpt2zh.model.config import ModelConfig
-from gpt2zh.model.file import SavedModel, read_model_file
-from gpt2zh.terminal import say
-from gpt2zh.tokenizer.store import load_tokenizer
+from gpt2zh.interop import hf_import
+from gpt2zh.interop.runs import find_checkpoints, from_checkpoints
+from gpt2zh.model.file import SavedModel, is_model_file, read_model_file
 
 MODEL_FILE = "model.safetensors"
 
 
-def open_model(source: Path) -> SavedModel:
+def open_model(source: str | Path) -> SavedModel:
     """A run stands for its newest checkpoint or, where those were deleted, for its model file."""
-    if not source.exists():
-        raise UserError(f"{source} does not exist. Give a model file, a run's folder or a checkpoint.")
-    if source.is_file():
-        return read_model_file(source)
-    if (source / MANIFEST).exists() or any(source.glob("*_states.pt")):
-        try:
-            return from_checkpoint(ZeroCheckpoint(source))
-        except DamagedCheckpoint as error:
-            raise UserError(f"{error} Copy it again, or use another checkpoint of a gpt2zh run.") from None
-    if checkpoint := newest_checkpoint(source / CHECKPOINTS, say) or newest_checkpoint(source, say):
-        return from_checkpoint(checkpoint)
-    if (source / MODEL_FILE).is_file():
-        return read_model_file(source / MODEL_FILE)
-    raise UserError(f"{source} holds no checkpoint and no {MODEL_FILE}. Give a run that has saved one.")
-
-
-def from_checkpoint(checkpoint: ZeroCheckpoint) -> SavedModel:
-    config = checkpoint.manifest["config"]
-    if checkpoint.manifest["suspect"]:
-        say(f"warning: {checkpoint.path} was saved during a loss spike or an overflow. An earlier one may be better.")
-    return SavedModel(
-        config=ModelConfig(**config["model"]),
-        tokenizer=load_tokenizer(checkpoint.path),
-        weights={name: checkpoint.read(name) for name in checkpoint.shapes},
-        facts={"step": checkpoint.step, "samples": checkpoint.manifest["state"]["samples"]},
+    path = Path(source).expanduser()
+    if path.is_file():
+        return _open_file(path)
+    if not path.exists():
+        if hub.is_hub_name(str(source)):
+            return hf_import.import_from_hub(str(source))
+        raise UserError(
+            f"{source} does not exist. Give a model file, a run, a checkpoint, a Hugging Face folder or a hub name."
+        )
+    if checkpoints := find_checkpoints(path):
+        return from_checkpoints(checkpoints)
+    if (path / hf_import.CONFIG).is_file() and not is_model_file(path / MODEL_FILE):
+        return hf_import.import_folder(path)
+    if (path / MODEL_FILE).is_file():
+        return read_model_file(path / MODEL_FILE)
+    raise UserError(
+        f"{source} holds no checkpoint, no {MODEL_FILE} and no {hf_import.CONFIG}. "
+        "Give a run that has saved a checkpoint, or a whole Hugging Face folder."
     )
+
+
+def _open_file(path: Path) -> SavedModel:
+    if not is_model_file(path):
+        if path.name in (hf_import.CONFIG, *hf_import.WEIGHT_FILES):
+            if (path.parent / hf_import.CONFIG).is_file():
+                return hf_import.import_folder(path.parent)
+            if path.name != MODEL_FILE:
+                raise UserError(
+                    f"{path} is part of a Hugging Face model. Put its config.json and vocabulary beside it."
+                )
+        with path.open("rb") as file:
+            if file.read(4) == b"GGUF":
+                raise UserError(
+                    f"{path} is a GGUF file, which gpt2zh only writes. Give the model that it was made from."
+                )
+    return read_model_file(path)

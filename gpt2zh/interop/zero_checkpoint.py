@@ -19,6 +19,7 @@ from gpt2zh.interop.zero_layout import Fragment, fragments
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
 CHECKPOINTS = "checkpoints"
+_MAPPED_ELEMENTS = 1 << 22
 
 
 class DamagedCheckpoint(UserError):
@@ -91,7 +92,7 @@ class ZeroCheckpoint:
         try:
             self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
             intact = self.manifest.pop("checksum") == _digest(self.manifest)
-        except (FileNotFoundError, ValueError, KeyError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             intact = False
         if not intact:
             raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {MANIFEST} is missing or changed.")
@@ -103,19 +104,35 @@ class ZeroCheckpoint:
                 raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {name} is cut short or changed.")
         self.step: int = self.manifest["state"]["step"]
         self.shapes: dict[str, list[int]] = self.manifest["shapes"]
+        self._stage: int = self.manifest["config"]["train"]["zero_stage"]
 
     def read(self, name: str, quantity: str = "weight") -> Tensor:
         """A whole parameter in fp32: its `weight`, or its optimizer state `exp_avg` or `exp_avg_sq`."""
         parts = [layout[name].within(tensors[quantity]) for layout, tensors in self._shards if name in layout]
         return torch.cat(parts).view(self.shapes[name])
 
+    def add_weights_to(self, totals: dict[str, Tensor]) -> None:
+        """Takes little memory beyond `totals`, however large a shard is."""
+        for rank, layout in enumerate(self._layouts):
+            weights, touched = None, 0
+            for name, fragment in layout.items():
+                # What has been read stays in memory for as long as its mapping, so map the shard anew now and then.
+                if weights is None or touched > _MAPPED_ELEMENTS:
+                    weights, touched = self._shard(rank)["weight"], 0
+                fragment.of(totals[name]).add_(fragment.within(weights))
+                touched += fragment.size
+
+    @cached_property
+    def _layouts(self) -> list[dict[str, Fragment]]:
+        holders = self.manifest["world_size"] if self._stage else 1
+        return [fragments(self.shapes, self._stage, rank, holders) for rank in range(holders)]
+
     @cached_property
     def _shards(self) -> list[tuple[dict[str, Fragment], dict[str, list[Tensor]]]]:
-        stage = self.manifest["config"]["train"]["zero_stage"]
-        holders = self.manifest["world_size"] if stage else 1
-        return [(fragments(self.shapes, stage, rank, holders), self._shard(stage, rank)) for rank in range(holders)]
+        return [(layout, self._shard(rank)) for rank, layout in enumerate(self._layouts)]
 
-    def _shard(self, stage: int, rank: int) -> dict[str, list[Tensor]]:
+    def _shard(self, rank: int) -> dict[str, list[Tensor]]:
+        stage = self._stage
         ending = f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" if stage else "mp_rank_00_model_states.pt"
         saved = self._load(next(name for name in self.manifest["files"] if name.endswith(ending)))
         if stage == 3:

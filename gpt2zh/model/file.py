@@ -1,15 +1,18 @@
 """The single file: safetensors with the config and the tokenizer inside."""
 
 import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gpt2zh.disk import replacing
 from gpt2zh.errors import UserError, check_format_version
@@ -18,14 +21,16 @@ from gpt2zh.model.gpt import GPT
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.store import tokenizer_from_bytes
 
-FORMAT_VERSION = 1
+# Version 1 had no checksum.
+FORMAT_VERSION = 2
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _METADATA_KEY = "gpt2zh"
 _TOKENIZER_TENSOR = "tokenizer"
 
 
 @dataclass
 class SavedModel:
-    """All that it takes to generate. A tied weight is stored once."""
+    """All that it takes to generate. Weights are fp32 when read, and a tied one stands once."""
 
     config: ModelConfig
     tokenizer: Tokenizer
@@ -33,18 +38,41 @@ class SavedModel:
     facts: dict[str, Any] = field(default_factory=dict)
 
     def build(self) -> GPT:
-        # Building draws random numbers, which the caller's own seed should not notice.
-        with torch.random.fork_rng(devices=[]):
-            model = GPT(self.config, self.tokenizer.vocab_size)
         shapes = {name: weight.shape for name, weight in self.weights.items()}
-        if shapes != {name: parameter.shape for name, parameter in model.named_parameters()}:
+        if shapes != weight_shapes(self.config, self.tokenizer.vocab_size):
             raise UserError("The model's weights do not fit its config, so it is damaged. Convert it again.")
+        with _WithoutInit():
+            model = GPT(self.config, self.tokenizer.vocab_size)
         model.load_state_dict(self.weights, strict=False)
         return model.eval()
 
+    def cast(self, dtype: str) -> None:
+        """In place, so that the model is never in memory twice."""
+        for name in self.weights:
+            self.weights[name] = self.weights[name].to(DTYPES[dtype])
+            # Both ends, rather than isfinite on all of it, which would make several copies.
+            if not torch.stack(self.weights[name].aminmax()).isfinite().all():
+                fix = "Use bf16 or fp32, or an earlier checkpoint." if dtype == "fp16" else "Use an earlier checkpoint."
+                raise UserError(f"The weight {name} has values that are not finite in {dtype}. {fix}")
+
+
+class _WithoutInit(TorchFunctionMode):
+    """Drawing weights that are about to be replaced takes seconds, and would move the caller's seed."""
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
+
+
+def weight_shapes(config: ModelConfig, vocab_size: int) -> dict[str, torch.Size]:
+    with torch.device("meta"), _WithoutInit():
+        return {name: parameter.shape for name, parameter in GPT(config, vocab_size).named_parameters()}
+
 
 def write_model_file(saved: SavedModel, path: Path) -> None:
-    if path.exists() and not _is_model_file(path):
+    # One of ours that is cut short cannot be told from someone else's.
+    if path.exists() and not is_model_file(path):
         raise UserError(f"{path} already holds something else. Give --out another file name.")
     about = {
         "version": FORMAT_VERSION,
@@ -53,40 +81,76 @@ def write_model_file(saved: SavedModel, path: Path) -> None:
         "facts": saved.facts,
     }
     tokenizer = torch.from_numpy(np.frombuffer(saved.tokenizer.model, np.uint8).copy())
+    tensors = {**saved.weights, _TOKENIZER_TENSOR: tokenizer}
+    about["checksum"] = _checksum(about, {name: _digest(tensor) for name, tensor in tensors.items()})
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
-        # safetensors makes a file that only its owner can read; give it the mode of any other.
-        scratch.touch()
-        mode = scratch.stat().st_mode
-        try:
-            save_file({**saved.weights, _TOKENIZER_TENSOR: tokenizer}, scratch, {_METADATA_KEY: json.dumps(about)})
-        except SafetensorError as error:
-            raise UserError(f"Could not write {path} ({error}). Free some disk space and try again.") from None
-        scratch.chmod(mode)
+        write_tensors(tensors, scratch, {_METADATA_KEY: json.dumps(about)})
 
 
 def read_model_file(path: Path) -> SavedModel:
-    if not _is_model_file(path):
+    if not is_model_file(path):
         raise UserError(f"{path} is not a gpt2zh model file, or it is cut short. Give a file made by `gpt2zh convert`.")
-    with safe_open(path, "pt") as file:
-        names = file.keys()
-        weights = {name: file.get_tensor(name) for name in names}
-        header = file.metadata()[_METADATA_KEY]
     try:
-        about = json.loads(header)
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()[_METADATA_KEY])
         check_format_version(about["version"], FORMAT_VERSION, path)
-        model = weights.pop(_TOKENIZER_TENSOR).numpy().tobytes()
+        tensors, digests = {}, {}
+        for name, tensor in read_tensors(path):
+            tensors[name], digests[name] = tensor.float() if tensor.is_floating_point() else tensor, _digest(tensor)
+        if about["version"] > 1 and about.pop("checksum") != _checksum(about, digests):
+            raise ValueError("changed since it was written")
+        model = tensors.pop(_TOKENIZER_TENSOR).numpy().tobytes()
         tokenizer = tokenizer_from_bytes(about["tokenizer"]["kind"], model, path)
         if tokenizer.fingerprint != about["tokenizer"]["fingerprint"]:
             raise ValueError("another tokenizer")
-        return SavedModel(ModelConfig(**about["model"]), tokenizer, weights, about["facts"])
-    except (ValueError, KeyError):
+        shape, facts = about["model"], about["facts"]
+    except (ValueError, KeyError, TypeError, SafetensorError):
         raise UserError(f"{path} is damaged. Copy it or convert it again.") from None
+    return SavedModel(known_config(shape, path), tokenizer, tensors, facts)
 
 
-def _is_model_file(path: Path) -> bool:
+def known_config(shape: dict[str, Any], source: Path) -> ModelConfig:
+    """`shape` is as it was written, so what is wrong with it is new, not damaged."""
+    try:
+        return ModelConfig(**shape)
+    except ValueError:
+        described = ", ".join(f"{key}={value}" for key, value in shape.items())
+        raise UserError(f"{source} has an architecture that this gpt2zh lacks ({described}). Upgrade gpt2zh.") from None
+
+
+def is_model_file(path: Path) -> bool:
     try:
         with safe_open(path, "pt") as file:
             return _METADATA_KEY in (file.metadata() or {})
     except (SafetensorError, OSError):
         return False
+
+
+def read_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
+    with safe_open(path, "pt") as file:
+        names = file.keys()
+    for name in names:
+        # Mapped anew each time, since what has been read stays in memory for as long as its mapping.
+        with safe_open(path, "pt") as file:
+            yield name, file.get_tensor(name).clone()
+
+
+def write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str]) -> None:
+    # safetensors makes a file that only its owner can read; give it the mode of any other.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(tensors, path, metadata)
+    except SafetensorError as error:
+        raise UserError(f"Could not write in {path.parent} ({error}). Free some disk space and try again.") from None
+    path.chmod(mode)
+
+
+def _digest(tensor: Tensor) -> str:
+    contents = xxhash.xxh3_64_hexdigest(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+    return f"{tensor.dtype} {list(tensor.shape)} {contents}"
+
+
+def _checksum(about: Mapping[str, Any], digests: Mapping[str, str]) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps([about, digests], sort_keys=True).encode())

@@ -5,12 +5,14 @@ from functools import partial
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import gpt2zh
 from gpt2zh.disk import checksum
 from gpt2zh.errors import UserError
 from gpt2zh.interop import zero_checkpoint
+from gpt2zh.interop.convert import convert
 from gpt2zh.interop.sources import open_model
 from gpt2zh.model import file as model_file
 from gpt2zh.train.loop import Trainer
@@ -21,7 +23,8 @@ IDS = [1, 700, 5, 1299, 42]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, packed):
-    return Run(tmp_path_factory.mktemp("run"), packed, {"checkpoint.every": 4}).train(ranks=2)
+    settings = {"checkpoint.every": 2, "checkpoint.keep_last": 4, "eval.every": 2}
+    return Run(tmp_path_factory.mktemp("run"), packed, settings).train(ranks=2)
 
 
 def note_live_logits(file):
@@ -99,9 +102,13 @@ def test_newer_formats_are_refused_by_name(run, tmp_path, monkeypatch):
 def test_what_is_no_model_is_explained_and_never_overwritten(run, tmp_path):
     (tmp_path / "cut").write_bytes((run.out / "model.safetensors").read_bytes()[:-10])
     (tmp_path / "notes").write_text("mine")
+    (tmp_path / "empty").touch()
+    (tmp_path / "theirs").write_bytes(b"GGUF" + bytes(100))
     for name, advice in [
         ("cut", "cut short"),
         ("notes", "not a gpt2zh model"),
+        ("empty", "not a gpt2zh model"),
+        ("theirs", "is a GGUF file"),
         ("no", "not exist"),
         (".", "no checkp"),
     ]:
@@ -110,3 +117,104 @@ def test_what_is_no_model_is_explained_and_never_overwritten(run, tmp_path):
     with pytest.raises(UserError, match="holds something else"):
         model_file.write_model_file(open_model(run.out), tmp_path / "notes")
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.fixture
+def converted(tmp_path):
+    def converted(*sources, **options):
+        convert(sources, tmp_path / "out.safetensors", **options)
+        return open_model(tmp_path / "out.safetensors")
+
+    return converted
+
+
+def weights_at(run, step):
+    checkpoint = zero_checkpoint.ZeroCheckpoint(run.checkpoint(step))
+    return {name: checkpoint.read(name) for name in checkpoint.shapes}
+
+
+def test_a_given_step_with_its_facts(run, converted, monkeypatch):
+    monkeypatch.setattr(zero_checkpoint, "_MAPPED_ELEMENTS", 1000)
+    saved = converted(run.out, step="4")
+    torch.testing.assert_close(saved.weights, weights_at(run, 4), rtol=0, atol=0)
+    assert (saved.facts["step"], saved.facts["tokens"]) == (4, 4 * 8 * 16)
+    assert (saved.facts["val_loss"], saved.facts["val_bpb"]) == (run.series("val/loss")[1], run.series("val/bpb")[1])
+    assert converted(run.out).facts["step"] == 8
+
+
+def test_best_is_the_lowest_loss_among_the_checkpoints_that_exist(run, converted, tmp_path, capsys):
+    copy = shutil.copytree(run.out, tmp_path / "copy")
+    rows = [{"step": step, "val/loss": loss} for step, loss in {2: 5.0, 4: 3.0, 6: 4.0, 8: 4.5}.items()]
+    (copy / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 9, "val/loss": ')
+    assert converted(copy, step="best").facts["step"] == 4
+    shutil.rmtree(copy / "checkpoints" / run.checkpoint(4).name)
+    assert converted(copy, step="best").facts["step"] == 6
+    assert "Step 4 reached 3.0000, but has no checkpoint" in capsys.readouterr().err
+    (copy / "metrics.jsonl").unlink()
+    assert converted(copy, step="best").facts["val_loss"] == min(run.series("val/loss"))
+
+
+def test_averaging(run, converted):
+    saved, parts = converted(run.out, step="6", average=3), [weights_at(run, step) for step in (2, 4, 6)]
+    mean = {name: torch.stack([part[name] for part in parts]).mean(dim=0) for name in parts[0]}
+    torch.testing.assert_close(saved.weights, mean, rtol=0, atol=2e-7)
+    assert saved.facts["averaged_steps"] == [2, 4, 6] and "val_loss" not in saved.facts
+    torch.testing.assert_close(converted(*map(run.checkpoint, (2, 4, 6))).weights, saved.weights, rtol=0, atol=0)
+
+
+def test_impossible_choices_name_the_possible_ones(run, new_run, converted, tmp_path):
+    other = new_run({"train.steps": 1, "model.n_head": 4}).train()
+    for sources, options, advice in [
+        ([run.out], {"step": "5"}, "best, last or one of 2, 4, 6, 8"),
+        ([run.out], {"step": "bset"}, "best, last or one of 2, 4, 6, 8"),
+        ([run.out], {"step": "4", "average": 3}, "2 checkpoint.* up to step 4"),
+        ([run.checkpoint(4)], {"step": "best"}, "is one checkpoint"),
+        ([run.out / "model.safetensors"], {"average": 2}, "holds no checkpoint"),
+        ([other.out], {"step": "best"}, "with a validation loss"),
+        ([run.out, other.out], {}, "differ in shape"),
+    ]:
+        with pytest.raises(UserError, match=advice):
+            converted(*sources, **options)
+    assert not (tmp_path / "out.safetensors").exists()
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_half_precision_is_stored_so_and_read_as_fp32(run, converted, tmp_path, dtype):
+    rounded = {name: weight.to(model_file.DTYPES[dtype]).float() for name, weight in run.weights().items()}
+    torch.testing.assert_close(converted(run.out, dtype=dtype).weights, rounded, rtol=0, atol=0)
+    assert load_file(tmp_path / "out.safetensors")["tokens.weight"].dtype == model_file.DTYPES[dtype]
+
+
+def test_a_weight_too_large_for_fp16_is_refused(run):
+    saved = open_model(run.out)
+    saved.weights["final_norm.bias"][3] = -1e5
+    with pytest.raises(UserError, match=r"final_norm.bias .* not finite in fp16. Use bf16"):
+        saved.cast("fp16")
+
+
+def test_a_changed_bit_anywhere_in_the_file_shows(run, tmp_path):
+    whole = (run.out / "model.safetensors").read_bytes()
+    places = [0, whole.index(b"n_head") + 10, whole.index(b"final_norm"), *range(9000, len(whole), len(whole) // 10)]
+    for place in places:
+        (tmp_path / "changed").write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(UserError, match=r"is damaged|cut short"):
+            open_model(tmp_path / "changed")
+
+
+def test_a_file_of_version_1_opens_unless_its_architecture_is_unknown(run, tmp_path):
+    with safe_open(run.out / "model.safetensors", "pt") as file:
+        about = json.loads(file.metadata()["gpt2zh"]) | {"version": 1}
+    del about["checksum"]
+    tensors = load_file(run.out / "model.safetensors")
+    save_file(tensors, tmp_path / "old", {"gpt2zh": json.dumps(about)})
+    torch.testing.assert_close(open_model(tmp_path / "old").weights, run.weights(), rtol=0, atol=0)
+    about["model"]["arch"] = "mamba"
+    save_file(tensors, tmp_path / "other", {"gpt2zh": json.dumps(about)})
+    with pytest.raises(UserError, match=r"architecture that this gpt2zh lacks \(arch=mamba"):
+        open_model(tmp_path / "other")
+
+
+def test_building_leaves_the_callers_seed_alone(run):
+    before = torch.get_rng_state()
+    open_model(run.out).build()
+    assert torch.get_rng_state().equal(before)

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,9 +7,11 @@ import torch.nn.functional as F
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
 from gpt2zh.model.attention import plain_attention
 from gpt2zh.model.config import ModelConfig
-from gpt2zh.model.gpt import GPT, ROPE_THETA, gelu
+from gpt2zh.model.file import SavedModel
+from gpt2zh.model.gpt import GPT, gelu
 from gpt2zh.model.loss import head_loss
 
 VOCAB = 100
@@ -24,63 +27,21 @@ def random_model(**shape):
     return model, model.state_dict()
 
 
-def test_gpt2_is_transformers_gpt2():
-    model, ours = random_model()
-    weights = {"wte.weight": ours["tokens.weight"][:VOCAB], "wpe.weight": ours["positions.weight"]}
-    for kind in ("weight", "bias"):
-        weights[f"ln_f.{kind}"] = ours[f"final_norm.{kind}"]
-        for layer in range(2):
-            for theirs, parts in {
-                "ln_1": ["attention_norm"],
-                "attn.c_attn": ["attention.query", "attention.key", "attention.value"],
-                "attn.c_proj": ["attention.out"],
-                "ln_2": ["mlp_norm"],
-                "mlp.c_fc": ["mlp.up"],
-                "mlp.c_proj": ["mlp.out"],
-            }.items():
-                joined = torch.cat([ours[f"blocks.{layer}.{part}.{kind}"] for part in parts])
-                weights[f"h.{layer}.{theirs}.{kind}"] = joined.t()
-    config = transformers.GPT2Config(
-        vocab_size=VOCAB, n_positions=16, n_embd=32, n_layer=2, n_head=4, bos_token_id=1, eos_token_id=1
-    )
-    peer = transformers.GPT2LMHeadModel(config).eval()
-    peer.transformer.load_state_dict(weights)
-    torch.testing.assert_close(model(IDS), peer(IDS).logits, rtol=0, atol=1e-5)
-
-
-@pytest.mark.parametrize("kv_heads", [4, 2])
-def test_modern_is_transformers_qwen3(kv_heads):
-    model, ours = random_model(arch="modern", n_kv_head=kv_heads)
-    weights = {
-        "model.embed_tokens.weight": ours["tokens.weight"][:VOCAB],
-        "model.norm.weight": ours["final_norm.weight"],
-        "lm_head.weight": ours["head.weight"][:VOCAB],
-    }
-    names = {
-        "input_layernorm": "attention_norm",
-        "post_attention_layernorm": "mlp_norm",
-        **{f"self_attn.{part[0]}_proj": f"attention.{part}" for part in ("query", "key", "value", "out")},
-        **{f"self_attn.{part[0]}_norm": f"attention.{part}_norm" for part in ("query", "key")},
-        "mlp.gate_proj": "mlp.gate",
-        "mlp.up_proj": "mlp.up",
-        "mlp.down_proj": "mlp.out",
-    }
-    for layer in range(2):
-        for theirs, name in names.items():
-            weights[f"model.layers.{layer}.{theirs}.weight"] = ours[f"blocks.{layer}.{name}.weight"]
-    config = transformers.Qwen3Config(
-        vocab_size=VOCAB,
-        hidden_size=32,
-        intermediate_size=model.config.mlp_size,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=kv_heads,
-        head_dim=8,
-        rope_parameters={"rope_type": "default", "rope_theta": ROPE_THETA},
-    )
-    peer = transformers.Qwen3ForCausalLM(config).eval()
-    peer.load_state_dict(weights)
-    assert len(weights) == len(ours)
+@pytest.mark.parametrize(
+    ("shape", "peer_class"),
+    [
+        ({}, "GPT2LMHeadModel"),
+        ({"arch": "modern"}, "Qwen3ForCausalLM"),
+        ({"arch": "modern", "n_kv_head": 2, "position_scale": 2.5}, "Qwen3ForCausalLM"),
+    ],
+)
+def test_gpt2_and_modern_are_transformers_gpt2_and_qwen3(shape, peer_class):
+    model, _ = random_model(**shape)
+    saved = SavedModel(model.config, SimpleNamespace(vocab_size=VOCAB), dict(model.named_parameters()))
+    config = transformers.AutoConfig.for_model(**to_hf_config(model.config), vocab_size=VOCAB)
+    peer, weights = transformers.AutoModelForCausalLM.from_config(config).eval(), to_hf_weights(saved)
+    assert type(peer).__name__ == peer_class and weights.keys() == dict(peer.named_parameters()).keys()
+    peer.load_state_dict(weights, strict=False)
     torch.testing.assert_close(model(IDS), peer(IDS).logits, rtol=0, atol=1e-5)
 
 

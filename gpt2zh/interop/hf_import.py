@@ -1,0 +1,120 @@
+"""Read a Hugging Face model's files: without transformers, and running no code from them."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from gpt2zh import hub
+from gpt2zh.errors import UserError
+from gpt2zh.interop.hf_layout import from_hf_config, from_hf_weights
+from gpt2zh.model.file import SavedModel, read_tensors
+from gpt2zh.stage import kind_of
+from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.tokenizer.foreign import FILE_PATTERNS
+from gpt2zh.tokenizer.store import SUBFOLDER, load_model_tokenizer, load_tokenizer
+
+CONFIG = "config.json"
+# In order of preference.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+# Where our exports keep the facts of their training, in the metadata of their weights.
+FACTS_KEY = "gpt2zh.facts"
+
+
+def import_from_hub(name: str) -> SavedModel:
+    # The config first, so that nobody waits for the weights of a model that is then refused.
+    from_hf_config(_read_json(hub.fetch(name, [CONFIG]) / CONFIG), name)
+    for weights in ("model*.safetensors*", "pytorch_model*.bin*"):
+        folder = hub.fetch(name, [CONFIG, weights, *FILE_PATTERNS])
+        if any((folder / file).is_file() for file in WEIGHT_FILES):
+            break
+    return import_folder(folder, name)
+
+
+def import_folder(folder: Path, name: str | None = None) -> SavedModel:
+    source = name or folder
+    config = from_hf_config(_read_json(folder / CONFIG), source)
+    files = _weight_files(folder, source)
+    tokenizer = _tokenizer(folder)
+    theirs: dict[str, Tensor] = {}
+    for file in files:
+        theirs |= _read_weights(file)
+    return SavedModel(
+        config, tokenizer, from_hf_weights(theirs, config, tokenizer.vocab_size, source), _facts(files[0])
+    )
+
+
+def _tokenizer(folder: Path) -> Tokenizer:
+    """Our exports keep the original too, which shards know by its fingerprint. It holds until tokens are added."""
+    theirs = load_model_tokenizer(folder)
+    original = load_tokenizer(folder) if kind_of(folder / SUBFOLDER) == "tokenizer" else theirs
+    return original if original.token_names() == theirs.token_names() else theirs
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        if isinstance(found := json.loads(file.read_bytes()), dict):
+            return found
+        problem = "is no JSON object"
+    except ValueError as error:
+        problem = f"is not valid JSON ({error})"
+    raise UserError(f"{file} {problem}. Correct it, or download the model again.")
+
+
+def _weight_files(folder: Path, source: str | Path) -> list[Path]:
+    file = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), None)
+    if file is None:
+        raise UserError(f"{source} has no model.safetensors and no pytorch_model.bin. Put its weights there.")
+    if file.suffix != ".json":
+        return [file]
+    shards = _read_json(file).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise UserError(f"{file} lists no weights. Copy or download the model again.")
+    files = sorted({folder / Path(str(shard)).name for shard in shards.values()})
+    if missing := [shard for shard in files if not shard.is_file()]:
+        raise UserError(f"{missing[0]} is missing. Copy or download the model again.")
+    return files
+
+
+def _read_weights(file: Path) -> dict[str, Tensor]:
+    with file.open("rb") as stream:
+        if stream.read(100).startswith(b"version https://git-lfs"):
+            raise UserError(f"{file} is only a Git LFS pointer. Run `git lfs pull` in {file.parent}.")
+    if file.suffix != ".safetensors":
+        return _unpickle(file)
+    try:
+        return dict(read_tensors(file))
+    except SafetensorError:
+        raise UserError(f"{file} is damaged or cut short. Copy or download it again.") from None
+
+
+def _unpickle(file: Path) -> dict[str, Tensor]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            weights = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise anything.
+        if "Unsupported global" in str(error) or "whose module" in str(error):
+            raise UserError(
+                f"{file} holds more than tensors, and opening it could run code. Ask for the model as safetensors."
+            ) from None
+        raise UserError(f"{file} is damaged or cut short. Copy or download it again.") from None
+    if not isinstance(weights, dict) or not all(isinstance(weight, Tensor) for weight in weights.values()):
+        raise UserError(f"{file} holds something else than a model's weights. Save the model with save_pretrained.")
+    return {str(name): weight.detach() for name, weight in weights.items()}
+
+
+def _facts(file: Path) -> dict[str, Any]:
+    try:
+        with safe_open(file, "pt") as tensors:
+            return dict(json.loads((tensors.metadata() or {})[FACTS_KEY]))
+    except (SafetensorError, KeyError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,48 @@
+"""Small models, hub files and real text for the tests of imports and exports."""
+
+from functools import cache
+from itertools import islice
+
+import pytest
+import torch
+
+from gpt2zh import hub
+from gpt2zh.corpus.read import find_files, read_texts
+from gpt2zh.errors import UserError
+from gpt2zh.model.config import ModelConfig
+from gpt2zh.model.file import SavedModel, weight_shapes, write_model_file
+from tests.support.runs import ROOT
+
+CORPUS = ROOT.parent / "shared" / "data" / "corpus"
+SHAPES = {
+    "gpt2": {"dropout": 0.1},
+    "modern": {"arch": "modern"},
+    "stretched": {"arch": "modern", "n_kv_head": 1, "position_scale": 2.5},
+}
+
+
+def random_model_file(path, tokenizer, **shape):
+    """No weight is zero or one, so that every one of them matters. The padding rows are zero."""
+    config = ModelConfig(**{"n_layer": 2, "n_head": 2, "n_embd": 64, "block_size": 64, **shape})
+    draw, weights = torch.Generator().manual_seed(0), {}
+    for name, size in weight_shapes(config, tokenizer.vocab_size).items():
+        weights[name] = 0.15 * torch.randn(size, generator=draw) + name.endswith("norm.weight")
+        if name in ("tokens.weight", "head.weight"):
+            weights[name][tokenizer.vocab_size :] = 0
+    write_model_file(SavedModel(config, tokenizer, weights), path)
+    return path
+
+
+def from_hub(name, *patterns):
+    try:
+        return hub.fetch(name, list(patterns))
+    except UserError as error:
+        pytest.skip(f"needs {name} from the hub: {error}")
+
+
+@cache
+def real_texts():
+    """The starts of the first documents of every source."""
+    if not CORPUS.is_dir():
+        pytest.skip(f"needs the real text in {CORPUS}")
+    return [text[:1000] for file in find_files([CORPUS]) for text in islice(read_texts([file]), 8)]
