@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -25,7 +26,7 @@ from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
 
 SHARD_TOKENS = 1 << 28
 VAL_FRACTION = 0.05
-_BATCH_CHARACTERS = 1 << 18
+_BATCH_BYTES = 1 << 20
 _BYTES_PER_DEFAULT_WORKER = 1 << 20
 _SECONDS_BETWEEN_BOOKMARKS = 5
 
@@ -95,6 +96,8 @@ def _find_files(corpus: Sequence[str | Path], val: Sequence[str | Path], out: Pa
     val_files = find_files(val, out)
     held_out = {file.resolve() for file in val_files}
     if train_files := [file for file in files if file.resolve() not in held_out]:
+        # A glob that the shell expanded gives --val its first file only, which should show.
+        say(f"Holding out {len(val_files):,} of {len(val_files) + len(train_files):,} files.")
         return train_files, val_files
     raise UserError("--val names every file of the corpus, so none is left to train on. Hold out fewer.")
 
@@ -114,7 +117,7 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
         say(f"Continuing after the {tokens:,} tokens that were packed before the interruption.")
     encoded = map_in_order(
         functools.partial(_encode, folder / SUBFOLDER, tokenizer.fingerprint),
-        batches(itertools.islice(pieces, done["pieces"], None), lambda piece: len(piece.text), _BATCH_CHARACTERS),
+        batches(itertools.islice(pieces, done["pieces"], None), lambda piece: len(piece.utf8), _BATCH_BYTES),
         workers,
     )
     bookmarked_at = time.monotonic()
@@ -137,18 +140,18 @@ def _saved_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
 
 def _encode(folder: Path, fingerprint: str, pieces: list[Piece]) -> _Encoded:
     tokenizer = _saved_tokenizer(folder, fingerprint)
-    ids: dict[Split, list[int]] = {split: [] for split in SPLITS}
+    ids = {split: array("I") for split in SPLITS}
     documents = dict.fromkeys(SPLITS, 0)
-    encoded = tokenizer.encode_batch([piece.text for piece in pieces], threaded=False)
+    encoded = tokenizer.encode_batch([piece.utf8.decode() for piece in pieces], threaded=False)
     for piece, piece_ids in zip(pieces, encoded, strict=True):
         stream = ids[piece.split]
         # Where the two are one token, the end of a document is also the start of the next.
         if piece.opens and tokenizer.start_id != tokenizer.eos_id:
             stream.append(tokenizer.start_id)
-        stream += piece_ids
+        stream.fromlist(piece_ids)
         if piece.closes:
             stream.append(tokenizer.eos_id)
             documents[piece.split] += 1
     dtype = id_dtype(tokenizer.vocab_size)
-    arrays = {split: np.fromiter(ids[split], dtype, len(ids[split])) for split in SPLITS}
+    arrays = {split: np.asarray(ids[split]).astype(dtype) for split in SPLITS}
     return _Encoded(len(pieces), arrays, documents)

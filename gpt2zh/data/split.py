@@ -24,7 +24,8 @@ _HASHES = 1 << 64
 
 
 class Passage(NamedTuple):
-    text: str
+    # Encoded once, for the hash and for the way to a worker.
+    utf8: bytes
     digest: int
     begins_document: bool
 
@@ -32,7 +33,7 @@ class Passage(NamedTuple):
 class Piece(NamedTuple):
     """A document, or part of one. Passages that follow each other on one side are joined again."""
 
-    text: str
+    utf8: bytes
     split: Split
     opens: bool
     closes: bool
@@ -80,7 +81,7 @@ def _boundary(passages: Iterator[Passage], val_fraction: float) -> tuple[int, It
     seen, size, lowest, highest = [], 0, _HASHES, 0
     for passage in passages:
         seen.append(passage)
-        size += sys.getsizeof(passage.text) + sys.getsizeof(passage)
+        size += sys.getsizeof(passage.utf8) + sys.getsizeof(passage)
         lowest, highest = min(lowest, passage.digest), max(highest, passage.digest)
         if not boundary or lowest < boundary <= highest or size > _LOOK_AHEAD:
             return boundary, itertools.chain(seen, passages)
@@ -108,7 +109,8 @@ def _passages(documents: Iterable[Document], longest_whole: int) -> Iterator[Pas
 
 
 def _passage(text: str, first: bool) -> Passage:
-    return Passage(text, xxhash.xxh3_64_intdigest(text.encode()), first)
+    utf8 = text.encode()
+    return Passage(utf8, xxhash.xxh3_64_intdigest(utf8), first)
 
 
 def _cut(text: str, start: int) -> int:
@@ -121,11 +123,11 @@ def _cut(text: str, start: int) -> int:
 
 
 def _pieces(sides: Iterable[tuple[Passage, Split | None]]) -> Iterator[Piece]:
-    text, split, opens = "", None, True
+    utf8, split, opens = b"", None, True
     for passage, side in sides:
         breaks = passage.begins_document or side != split
         if split:
-            yield Piece(text, split, opens, breaks)
-        text, split, opens = passage.text, side, breaks
+            yield Piece(utf8, split, opens, breaks)
+        utf8, split, opens = passage.utf8, side, breaks
     if split:
-        yield Piece(text, split, opens, True)
+        yield Piece(utf8, split, opens, True)

@@ -157,7 +157,7 @@ def contents(folder):
 
 
 def test_any_number_of_workers_gives_the_same_bytes(tmp_path, tokenizer, monkeypatch):
-    monkeypatch.setattr("gpt2zh.data.pack._BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr("gpt2zh.data.pack._BATCH_BYTES", 9000)
     corpus = write_corpus(tmp_path, [*TEXTS, BOOK, *TEXTS])
     for workers in (1, 3):
         pack(corpus, tokenizer, tmp_path / str(workers), workers=workers, shard_tokens=9000)
@@ -171,7 +171,7 @@ from gpt2zh import load_tokenizer
 from gpt2zh.data import pack
 
 work, bookmarks, bookmark = Path(sys.argv[1]), iter(range(int(sys.argv[2]))), pack.Stage.bookmark
-pack._BATCH_CHARACTERS, pack._SECONDS_BETWEEN_BOOKMARKS = 9000, 0
+pack._BATCH_BYTES, pack._SECONDS_BETWEEN_BOOKMARKS = 27_000, 0
 # With one more batch written than the last bookmark knows of.
 pack.Stage.bookmark = lambda *arguments: os._exit(9) if next(bookmarks, None) is None else bookmark(*arguments)
 val = [work / "held/corpus.jsonl"] if (work / "held").exists() else []

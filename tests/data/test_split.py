@@ -19,7 +19,7 @@ def joined(pieces, split):
     for piece in pieces:
         if piece.split == split:
             texts += [""] * piece.opens
-            texts[-1] += piece.text
+            texts[-1] += piece.utf8.decode()
     assert len(texts) == sum(piece.closes for piece in pieces if piece.split == split)
     return texts
 
@@ -30,8 +30,8 @@ def test_a_long_text_is_cut_alike_in_whatever_parts_it_comes(alphabet, part):
     text = random_text(0, 130_000, alphabet)
     pieces = list(split_by_hash(iter(in_parts(text, part)), 0.2))
     assert pieces == list(split_by_hash(iter(in_parts(text)), 0.2))
-    assert "".join(piece.text for piece in pieces) == text
-    assert max(len(piece.text) for piece in pieces) <= PASSAGE_CHARACTERS
+    assert "".join(piece.utf8.decode() for piece in pieces) == text
+    assert max(len(piece.utf8.decode()) for piece in pieces) <= PASSAGE_CHARACTERS
 
 
 def test_copies_of_a_book_give_the_same_passages_to_validation():
@@ -44,12 +44,12 @@ def test_copies_of_a_book_give_the_same_passages_to_validation():
 def test_chapters_of_a_larger_corpus_stay_whole():
     texts = [random_text(seed, LONGEST_WHOLE) for seed in range(6)]
     pieces = list(split_by_hash((part for text in texts for part in in_parts(text, 30_000)), 0.05))
-    assert [piece.text for piece in pieces] == texts and joined(pieces, "val")
+    assert [piece.utf8.decode() for piece in pieces] == texts and joined(pieces, "val")
 
 
 def test_blank_and_bad_records_are_left_out():
     documents = [Document(" \n", "", 1), Document("{", "", 2, problem="no JSON"), Document("山", "", 3)]
-    assert list(split_by_hash(iter(documents), 0.5)) == [("山", "train", True, True)]
+    assert list(split_by_hash(iter(documents), 0.5)) == [("山".encode(), "train", True, True)]
 
 
 def test_a_training_book_loses_the_passages_that_are_held_out():
