@@ -1,55 +1,45 @@
 """gpt2zh clean"""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from gpt2zh.corpus.settings import CleanSettings
+from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given
+from gpt2zh.errors import UserError
+from gpt2zh.terminal import printable
 
 
 def clean(
-    inputs: Annotated[
+    arguments: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="Text or JSON Lines, also gzipped: files, folders or globs."),
+        Argument(metavar="INPUT... [KEY=VALUE...]", help="Files, folders or globs in any layout, then settings."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    field: Annotated[
-        list[str] | None,
-        Option(
-            metavar="PATH",
-            help="Where a JSON record has its text, such as content or data.body. Repeat it to join several.",
-            show_default="text",
-        ),
-    ] = None,
-    encoding: Annotated[
-        str | None,
-        Option(metavar="E", help="The encoding of files that are not UTF-8, such as gb18030 or big5."),
-    ] = None,
+    fields: Fields = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    document_per: DocumentPer = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of cleaning settings.")] = None,
     workers: Annotated[
         int | None, Option(metavar="N", help="Processes to clean with.", show_default="one a core, up to 8")
     ] = None,
-    min_characters: Annotated[int, Option(metavar="N", help="Drop shorter documents.")] = CleanSettings.min_characters,
-    max_characters: Annotated[
-        int, Option(metavar="N", help="Split longer documents at paragraph ends.")
-    ] = CleanSettings.max_characters,
-    min_chinese: Annotated[
-        float, Option(metavar="F", help="Drop documents with a smaller share of hanzi.")
-    ] = CleanSettings.min_chinese,
 ) -> None:
-    """Strip HTML and URLs from raw text, and drop short, non-Chinese and duplicate documents.
+    """Repair raw text, mask personal data, and drop junk and duplicates. Run it again to continue.
 
-    Example: gpt2zh clean news/ --field title --field content --out work/clean
+    Example: gpt2zh clean books/ news.jsonl.gz --out work/clean convert=simplified filter.min_characters=50
     """
     from gpt2zh.corpus.clean import clean as clean_corpus
     from gpt2zh.corpus.report import REPORT, summary
+    from gpt2zh.corpus.settings import load_settings
+    from gpt2zh.settings import read_overrides
 
-    settings = CleanSettings(
-        fields=field or (),
-        encoding=encoding,
-        min_characters=min_characters,
-        max_characters=max_characters,
-        min_chinese=min_chinese,
-    )
-    print(summary(clean_corpus(inputs, out, settings, workers)))
-    print(f"The documents are in {out}, with {REPORT} and samples of what was dropped in rejected/.")
+    overrides = [word for word in map(str, arguments) if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
+    if not (inputs := [word for word in arguments if word not in overrides]):
+        raise UserError("No text was named. Give files or folders first: gpt2zh clean my_texts/ --out DIR")
+    flags = {f"read.{key}": value for key, value in given(fields, encoding, layout, document_per).items()}
+    settings = load_settings(config, read_overrides(overrides) | flags)
+    print(printable(summary(clean_corpus(inputs, out, settings, workers))))
+    print(printable(f"The documents are in {out}, with {REPORT} and samples of what was dropped in rejected/."))

@@ -1,100 +1,173 @@
-"""Raw files to a folder of clean documents."""
+"""Raw files to a folder of clean documents.
+
+The first pass repairs each document and notes its edge lines. Only then is it known which lines repeat,
+so a second pass removes those, filters, and drops duplicates. Workers do what concerns one document.
+The main process does what depends on order, so the output is the same for any number of them.
+"""
 
 import functools
-import itertools
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import orjson
-import xxhash
 
+from gpt2zh.corpus.batch import Judged, Part, judge_batch, repair_batch
 from gpt2zh.corpus.document import Document
-from gpt2zh.corpus.filters import reason_to_drop
+from gpt2zh.corpus.duplicates import FINGERPRINT_BYTES, DuplicateIndex
 from gpt2zh.corpus.parallel import batches, map_in_order
-from gpt2zh.corpus.read import Reader, ReadSettings, find_files
-from gpt2zh.corpus.repair import repair
+from gpt2zh.corpus.read import Reader, find_files
+from gpt2zh.corpus.repeated_lines import count_lines
 from gpt2zh.corpus.report import REPORT, Report, describe_dropped
 from gpt2zh.corpus.settings import CleanSettings
-from gpt2zh.corpus.split import split_text
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs
+from gpt2zh.terminal import Progress, say
 
 DOCUMENTS = "documents.jsonl"
-_DEFAULTS = CleanSettings()
+# These last only until the folder is whole.
+_REPAIRED, _LINE_HASHES, _FINGERPRINTS = "repaired", "line-hashes", "fingerprints"
 _BATCH_CHARACTERS = 1 << 18
+# What a document costs beside its text, so that a batch of very short ones stays small.
+_DOCUMENT_OVERHEAD = 100
+_SECONDS_BETWEEN_BOOKMARKS = 2.0
 # One process reads and writes for all workers, and cannot feed many.
 _MOST_DEFAULT_WORKERS = 8
 _BYTES_PER_DEFAULT_WORKER = 1 << 22
 
 
-class _Outcome(NamedTuple):
-    """A document with its repaired parts, or with the reason to drop it."""
+class Cleaned(NamedTuple):
+    """What is kept of a document, or why nothing is."""
 
-    document: Document
+    texts: list[str]
     reason: str | None
-    parts: list[str]
 
 
 def clean(
-    inputs: Sequence[str | Path], out: Path, settings: CleanSettings = _DEFAULTS, workers: int | None = None
+    inputs: Sequence[str | Path], out: Path, settings: CleanSettings | None = None, workers: int | None = None
 ) -> dict[str, Any]:
     """Clean `inputs` into `out`, unless `out` already holds just that, and return the report."""
     if workers is not None and workers < 1:
         raise UserError(f"--workers is {workers}. Give 1 or more.")
+    settings = settings or CleanSettings()
     files = find_files(inputs, out)
-    reader = Reader(files, ReadSettings(fields=list(settings.fields), encoding=settings.encoding))
-    stage = Stage("corpus", out, describe_inputs(files), {**asdict(settings), "fields": list(settings.fields)})
+    reader = Reader(files, settings.read)
+    stage = Stage("corpus", out, describe_inputs(files), settings.model_dump())
     if not stage.is_current():
-        with stage.writing() as (folder, _), closing(reader.documents("clean")) as documents:
-            outcomes = map_in_order(
-                functools.partial(_clean_batch, settings),
-                batches(documents, lambda document: len(document.text), _BATCH_CHARACTERS),
-                workers or _default_workers(files),
-            )
-            report = _write_distinct(itertools.chain.from_iterable(outcomes), folder / DOCUMENTS)
-            if not report.total.kept:
-                raise UserError(
-                    f"Every document was dropped: {describe_dropped(report.total.dropped)}. Check that the "
-                    "text is Chinese, and --field and --encoding; or lower --min-characters "
-                    f"({settings.min_characters}) or --min-chinese ({settings.min_chinese})."
-                )
-            report.write(folder, {one.file: one.skipped for one in reader.readings if one.skipped})
+        with stage.writing() as (folder, _):
+            _Cleaning(stage, folder, settings, workers or _default_workers(files)).run(reader)
     return orjson.loads((out / REPORT).read_bytes())
+
+
+def clean_sample(documents: Sequence[Document], settings: CleanSettings) -> list[Cleaned]:
+    """What `clean` would make of each document, were these the whole corpus."""
+    repaired = repair_batch(settings, list(documents))
+    repeated = count_lines(orjson.loads(repaired.line_hashes), settings.repeated_lines)
+    judged = judge_batch(settings, repeated, repaired.documents)
+    results = []
+    for document, parts in _with_duplicates(judged, DuplicateIndex(settings.duplicates).admit(judged.fingerprints)):
+        report = Report()
+        report.add(document._replace(continues=False), parts)
+        texts = [orjson.loads(part.row)["text"] for part in parts if not part.reason]
+        results.append(Cleaned(texts, next(iter(report.total()["dropped"]), None)))
+    return results
+
+
+class _Cleaning:
+    def __init__(self, stage: Stage, folder: Path, settings: CleanSettings, workers: int) -> None:
+        self._stage, self._folder, self._settings, self._workers = stage, folder, settings, workers
+        if state := stage.bookmarked() or {}:
+            say(f"Continuing the interrupted cleaning into {stage.out}.")
+        # Documents through the first pass, and bytes of its result through the second.
+        self._repaired: int = state.get("repaired", 0)
+        self._judged: int | None = state.get("judged")
+        self._report = Report(**state.get("report", {}))
+        self._next_bookmark = time.monotonic() + _SECONDS_BETWEEN_BOOKMARKS
+
+    def run(self, reader: Reader) -> None:
+        if self._judged is None:
+            self._repair(reader)
+        self._judge()
+        total = self._report.total()
+        if not total["kept"]:
+            raise UserError(
+                f"Every document was dropped: {describe_dropped(total['dropped'])}. See how the files are read with "
+                "`gpt2zh preview`, or loosen a filter, such as filter.min_characters=1 or filter.min_chinese=0."
+            )
+        self._report.write(self._folder)
+        for name in (_REPAIRED, _LINE_HASHES, _FINGERPRINTS):
+            (self._folder / name).unlink()
+
+    def _repair(self, reader: Reader) -> None:
+        with (
+            self._append(_REPAIRED) as repaired,
+            self._append(_LINE_HASHES) as line_hashes,
+            closing(reader.documents("repair", self._repaired)) as documents,
+        ):
+            work = batches(documents, lambda document: len(document.text) + _DOCUMENT_OVERHEAD, _BATCH_CHARACTERS)
+            for batch in map_in_order(functools.partial(repair_batch, self._settings), work, self._workers):
+                repaired.write(batch.documents)
+                line_hashes.write(batch.line_hashes)
+                self._repaired += batch.size
+                self._bookmark_if_due(repaired, line_hashes)
+        self._report.files = [asdict(reading) for reading in reader.readings]
+
+    def _judge(self) -> None:
+        with (self._folder / _LINE_HASHES).open("rb") as stored:
+            hashes = (document for batch in stored for document in orjson.loads(batch))
+            repeated = count_lines(hashes, self._settings.repeated_lines)
+        judge = functools.partial(judge_batch, self._settings, repeated)
+        self._judged = self._judged or 0
+        with (
+            (self._folder / _REPAIRED).open("rb") as stored,
+            self._append(DOCUMENTS) as output,
+            self._append(_FINGERPRINTS) as fingerprints,
+            Progress("filter", os.fstat(stored.fileno()).st_size, self._judged) as progress,
+        ):
+            index = self._index_so_far()
+            stored.seek(self._judged)
+            for batch in map_in_order(judge, stored, self._workers):
+                fingerprints.write(batch.fingerprints)
+                for document, parts in _with_duplicates(batch, index.admit(batch.fingerprints)):
+                    output.writelines(part.row for part in parts if not part.reason)
+                    self._report.add(document, parts)
+                self._report.add_repeated_lines(batch.removed_lines)
+                self._judged += batch.stored_bytes
+                progress.update(self._judged)
+                self._bookmark_if_due(output, fingerprints)
+
+    def _index_so_far(self) -> DuplicateIndex:
+        index = DuplicateIndex(self._settings.duplicates)
+        with (self._folder / _FINGERPRINTS).open("rb") as stored:
+            while block := stored.read(FINGERPRINT_BYTES << 14):
+                index.admit(block)
+        return index
+
+    def _append(self, name: str) -> BinaryIO:
+        return (self._folder / name).open("ab")
+
+    def _bookmark_if_due(self, *files: BinaryIO) -> None:
+        if (started := time.monotonic()) < self._next_bookmark:
+            return
+        for file in files:
+            file.flush()
+        self._stage.bookmark({"repaired": self._repaired, "judged": self._judged, "report": vars(self._report)})
+        # On a slow disk or with very many files, bookmarks come less often, and take a twentieth of the time.
+        now = time.monotonic()
+        self._next_bookmark = now + _SECONDS_BETWEEN_BOOKMARKS * max(1, 10 * (now - started))
+
+
+def _with_duplicates(batch: Judged, reasons: Sequence[str | None]) -> Iterator[tuple[Document, list[Part]]]:
+    """`reasons` has the index's answer for each part that passed the filters."""
+    answers = iter(reasons)
+    for document, parts in batch.documents:
+        yield document, [Part(row, characters, reason or next(answers)) for row, characters, reason in parts]
 
 
 def _default_workers(files: Sequence[Path]) -> int:
     worthwhile = 1 + sum(file.stat().st_size for file in files) // _BYTES_PER_DEFAULT_WORKER
     return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS, worthwhile)
-
-
-def _clean_batch(settings: CleanSettings, documents: list[Document]) -> list[_Outcome]:
-    return [_clean_one(settings, document) for document in documents]
-
-
-def _clean_one(settings: CleanSettings, document: Document) -> _Outcome:
-    if document.problem:
-        return _Outcome(document, "bad_record", [])
-    text = repair(document.text)
-    if reason := reason_to_drop(text, settings):
-        return _Outcome(document, reason, [])
-    return _Outcome(document, None, list(split_text(text, settings.max_characters)))
-
-
-def _write_distinct(outcomes: Iterable[_Outcome], path: Path) -> Report:
-    """Duplicates are found here, in reading order, so that the same copy stays for any number of workers."""
-    report = Report()
-    seen: set[int] = set()
-    with path.open("wb") as file:
-        for document, reason, parts in outcomes:
-            digest = xxhash.xxh3_128_intdigest("\n".join(parts).encode())
-            if reason or digest in seen:
-                report.drop(document, reason or "duplicate")
-                continue
-            seen.add(digest)
-            report.keep(document, parts)
-            file.writelines(orjson.dumps({"text": part, "source": document.source}) + b"\n" for part in parts)
-    return report

@@ -2,16 +2,46 @@
 
 import re
 
-from gpt2zh.corpus.document import HANZI
-from gpt2zh.corpus.settings import CleanSettings
+import numpy as np
 
-_NOT_HANZI = re.compile(f"[^{HANZI}]+")
+from gpt2zh.corpus.characters import MIXER, Characters, Kind
+from gpt2zh.corpus.settings import FilterSettings
+
+# U+FFFD read as GBK, and the fill of uninitialised memory.
+_DEBRIS = re.compile("锟斤拷|烫{3,}|屯{3,}")
+_REPEAT_LENGTH = 12
 
 
-def reason_to_drop(text: str, settings: CleanSettings) -> str | None:
-    visible = sum(map(len, text.split()))
+def reason_to_drop(text: str, characters: Characters, settings: FilterSettings) -> str | None:
+    counts = characters.counts
+    visible = len(text) - counts[Kind.SPACE]
+    hanzi = counts[Kind.COMMON_HANZI] + counts[Kind.RARE_HANZI]
     if visible < max(settings.min_characters, 1):
         return "too_short"
-    if len(_NOT_HANZI.sub("", text)) < settings.min_chinese * visible:
+    if _garbled(text, counts, hanzi) > settings.max_garbled * visible:
+        return "garbled"
+    # Japanese has many hanzi, and more kana.
+    if (hanzi if hanzi > counts[Kind.KANA] else 0) < settings.min_chinese * visible:
         return "not_chinese"
+    if _repeated_share(characters) > settings.max_repeated:
+        return "repetitive"
     return None
+
+
+def _garbled(text: str, counts: list[int], hanzi: int) -> int:
+    """How many characters are the result of a wrong decoding."""
+    garbled = counts[Kind.BROKEN] + sum(map(len, _DEBRIS.findall(text)))
+    # A wrong codec gives mostly rare hanzi and loses the punctuation, which classical text keeps.
+    if counts[Kind.RARE_HANZI] > 0.35 * hanzi + 3 and counts[Kind.PAUSE] < hanzi / 50:
+        garbled += counts[Kind.RARE_HANZI]
+    return min(garbled, len(text) - counts[Kind.SPACE])
+
+
+def _repeated_share(characters: Characters) -> float:
+    """The share of the runs of 12 letters and hanzi that have occurred before."""
+    fours = characters.shingles
+    if len(fours) <= _REPEAT_LENGTH - 4:
+        return 0
+    runs = (fours[:-8] * MIXER + fours[4:-4]) * MIXER + fours[8:]
+    runs.sort()
+    return np.count_nonzero(runs[1:] == runs[:-1]) / len(runs)

@@ -7,10 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from typing import TypeVar
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# In a worker, the function that it serves. It may hold large tables, so it is sent once and not with each item.
+_function: Callable[[Any], Any]
 
 
 def batches(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
@@ -30,15 +34,33 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item], work
     if workers == 1:
         yield from map(function, items)
         return
+    try:
+        yield from _map_in_pool(function, items, workers)
+    except BrokenProcessPool:
+        # Not a UserError, after which a stage throws its bookmark away.
+        raise ChildProcessError("A worker was killed, perhaps for memory. The same command continues") from None
+
+
+def _map_in_pool(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     # Executor.map would read the whole stream into memory first.
-    with ProcessPoolExecutor(workers, initializer=_follow_parent) as pool:
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(function,)) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(_call, item))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _start_worker(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    _follow_parent()
+
+
+def _call(item: Any) -> Any:
+    return _function(item)
 
 
 def _follow_parent() -> None:

@@ -1,66 +1,103 @@
 """The account of a cleaning: every document read is either kept or dropped for a reason."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from gpt2zh.corpus.batch import Part, sample_of
 from gpt2zh.corpus.document import Document
 from gpt2zh.stage import FORMAT_VERSIONS
 
 REPORT = "report.json"
 _SAMPLES_PER_SOURCE = 20
-_SAMPLES_PER_REASON = 1000
-_SAMPLE_CHARACTERS = 500
+_MOST_SAMPLES = 1000
+_MOST_SOURCES_SHOWN = 30
+_KEPT = "kept"
 
 
 @dataclass
-class _Counts:
-    read: int = 0
-    kept: int = 0
-    dropped: dict[str, int] = field(default_factory=Counter)
-    # Lines of output: more than `kept` where long texts were split.
-    written: int = 0
-    characters: int = 0
-
-
 class Report:
-    def __init__(self) -> None:
-        self.total = _Counts()
-        self._sources: dict[str, _Counts] = defaultdict(_Counts)
-        self._samples: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    """Plain data, so that a bookmark can hold it."""
 
-    def keep(self, document: Document, parts: list[str]) -> None:
-        for counts in (self.total, self._sources[document.source]):
-            counts.read += 1
-            counts.kept += 1
-            counts.written += len(parts)
-            counts.characters += sum(map(len, parts))
+    files: list[dict[str, Any]] = field(default_factory=list)
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)
+    samples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    repeated_lines: dict[str, int] = field(default_factory=dict)
+    # How many parts of the document in hand were kept, and dropped for each reason.
+    unfinished: dict[str, int] = field(default_factory=dict)
 
-    def drop(self, document: Document, reason: str) -> None:
-        source, samples = self._sources[document.source], self._samples[reason]
-        for counts in (self.total, source):
-            counts.read += 1
-            counts.dropped[reason] += 1
-        if source.dropped[reason] <= _SAMPLES_PER_SOURCE and len(samples) < _SAMPLES_PER_REASON:
-            sample = {"reason": reason, "source": document.source, "line": document.line}
-            problem = {"problem": document.problem} if document.problem else {}
-            samples.append({**sample, **problem, "text": document.text[:_SAMPLE_CHARACTERS]})
+    def add(self, document: Document, parts: Sequence[Part]) -> None:
+        if (counts := self.sources.get(document.source)) is None:
+            counts = self.sources[document.source] = _no_counts()
+        for part in parts:
+            fate = part.reason or _KEPT
+            self.unfinished[fate] = self.unfinished.get(fate, 0) + 1
+            if part.reason:
+                self._sample(part.reason, document, part)
+            else:
+                counts["written"] += 1
+                counts["characters"] += part.characters
+        if document.continues:
+            return
+        fates, self.unfinished = self.unfinished, {}
+        counts["read"] += 1
+        if fates.pop(_KEPT, 0):
+            counts["kept"] += 1
+            counts["dropped_parts"] = _sum([counts["dropped_parts"], fates]) if fates else counts["dropped_parts"]
+            return
+        if fates:
+            reason = max(fates, key=fates.__getitem__)
+        else:
+            reason = "bad_record" if document.problem else "empty"
+            self._sample(reason, document, None)
+        counts["dropped"][reason] = counts["dropped"].get(reason, 0) + 1
 
-    def write(self, folder: Path, skipped_files: dict[str, str]) -> None:
-        report = {
-            "version": FORMAT_VERSIONS["corpus"],
-            **vars(self.total),
-            "sources": self._sources,
-            "skipped_files": skipped_files,
+    def add_repeated_lines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            if line in self.repeated_lines or len(self.repeated_lines) < _MOST_SAMPLES:
+                self.repeated_lines[line] = self.repeated_lines.get(line, 0) + 1
+
+    def total(self) -> dict[str, Any]:
+        return {
+            key: (_sum if isinstance(zero, dict) else sum)(counts[key] for counts in self.sources.values())
+            for key, zero in _no_counts().items()
         }
+
+    def write(self, folder: Path) -> None:
+        report = {"version": FORMAT_VERSIONS["corpus"], **self.total(), "sources": self.sources, "files": self.files}
         (folder / REPORT).write_bytes(orjson.dumps(report, option=orjson.OPT_INDENT_2) + b"\n")
-        (folder / "rejected").mkdir()
-        for reason, samples in self._samples.items():
-            lines = (orjson.dumps(sample) + b"\n" for sample in samples)
-            (folder / "rejected" / f"{reason}.jsonl").write_bytes(b"".join(lines))
+        lines = [{"text": line, "removed": count} for line, count in Counter(self.repeated_lines).most_common()]
+        (folder / "rejected").mkdir(exist_ok=True)
+        for name, rows in {**self.samples, "repeated_lines": lines}.items():
+            if rows:
+                (folder / "rejected" / f"{name}.jsonl").write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+
+    def _sample(self, reason: str, document: Document, part: Part | None) -> None:
+        samples = self.samples.setdefault(reason, [])
+        # A source's documents come one after another.
+        had_its_share = (
+            len(samples) >= _SAMPLES_PER_SOURCE and samples[-_SAMPLES_PER_SOURCE]["source"] == document.source
+        )
+        if len(samples) < _MOST_SAMPLES and not had_its_share:
+            place = {"source": document.source, "file": document.file, "line": document.line}
+            problem = {"problem": document.problem} if document.problem else {}
+            samples.append({"reason": reason, **place, **problem, "text": sample_of(document, part)})
+
+
+def _no_counts() -> dict[str, Any]:
+    # `written` counts lines of output, and `dropped_parts` what was cut out of long documents that were kept.
+    return {"read": 0, "kept": 0, "dropped": {}, "written": 0, "characters": 0, "dropped_parts": {}}
+
+
+def _sum(tallies: Iterable[dict[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for tally in tallies:
+        total.update(tally)
+    return dict(total)
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
@@ -73,6 +110,18 @@ def summary(report: dict[str, Any]) -> str:
         lines.append(f"Long ones were split, which makes {report['written']:,}.")
     if report["dropped"]:
         lines.append(f"Dropped: {describe_dropped(report['dropped'])}.")
-    if report["skipped_files"]:
-        lines.append(f"Files skipped: {len(report['skipped_files']):,}.")
+    if report["dropped_parts"]:
+        lines.append(f"Parts dropped from long documents: {describe_dropped(report['dropped_parts'])}.")
+    if skipped := sum(bool(file["skipped"]) for file in report["files"]):
+        lines.append(f"Files skipped: {skipped:,}.")
+    if bad_bytes := sum(file["bad_bytes"] for file in report["files"]):
+        lines.append(f"Bytes that did not decode: {bad_bytes:,}.")
+    sources = list(report["sources"].items())
+    if len(sources) > 1:
+        lines += ["", f"{'read':>11} {'kept':>11}  source"]
+        for source, counts in sources[:_MOST_SOURCES_SHOWN]:
+            dropped = f" ({describe_dropped(counts['dropped'])})" if counts["dropped"] else ""
+            lines.append(f"{counts['read']:>11,} {counts['kept']:>11,}  {source}{dropped}")
+        if more := len(sources[_MOST_SOURCES_SHOWN:]):
+            lines.append(f"{more:,} more sources are in {REPORT}.")
     return "\n".join(lines)

@@ -1,7 +1,10 @@
 """Cut a long text into parts."""
 
 import math
+import re
 from collections.abc import Iterator
+
+FENCED_CODE = re.compile(r"(^```.*?^```)", re.DOTALL | re.MULTILINE)
 
 # Best first: a paragraph (not a hard-wrapped line), any line, a sentence, a clause.
 _ENDINGS = [("\n\n", "。\n", "！\n", "？\n", "”\n", "」\n"), ("\n",), ("。", "！", "？"), ("；", "，", " ")]
@@ -12,7 +15,12 @@ def split_text(text: str, limit: int) -> Iterator[str]:
     start = 0
     while start < len(text):
         left = len(text) - start
-        stop = len(text) if left <= limit else _cut(text, start, math.ceil(left / math.ceil(left / limit)))
+        if left <= limit:
+            stop = len(text)
+        else:
+            # A cut falls short of its aim, so aim a little past the even share, or a stub would be left over.
+            size = min(limit, math.ceil(1.05 * left / math.ceil(left / limit)))
+            stop = _outside_code(text, start, _cut(text, start, size), limit)
         if part := text[start:stop].strip():
             yield part
         start = stop
@@ -20,7 +28,16 @@ def split_text(text: str, limit: int) -> Iterator[str]:
 
 def _cut(text: str, start: int, size: int) -> int:
     for endings in _ENDINGS:
-        found = ((text.rfind(ending, start + size // 4, start + size), ending) for ending in endings)
+        found = ((text.rfind(ending, start + size // 2, start + size), ending) for ending in endings)
         if stop := max((at + len(ending) for at, ending in found if at >= 0), default=0):
             return stop
     return start + size
+
+
+def _outside_code(text: str, start: int, stop: int, limit: int) -> int:
+    """Half a fenced block would be taken for prose."""
+    if text.find("```", start, stop) >= 0:
+        for block in FENCED_CODE.finditer(text, start, stop + limit):
+            if block.start() < stop < block.end():
+                return block.end() if block.end() - start <= limit else block.start() if block.start() > start else stop
+    return stop

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpt2zh.corpus.clean import clean
 from gpt2zh.corpus.read import find_files
+from gpt2zh.corpus.settings import CleanSettings, DuplicateSettings, RepeatedLineSettings
 from gpt2zh.data.pack import pack
 from gpt2zh.disk import checksum, replacing
 from gpt2zh.errors import UserError
@@ -16,9 +17,15 @@ from gpt2zh.train.folder import RunFolder
 from gpt2zh.workflows.sample import write_sample
 
 CORPUS, DATA = "corpus", "data"
+# The sample's documents share their sentences on purpose.
+SAMPLE_CLEANING = CleanSettings(
+    repeated_lines=RepeatedLineSettings(remove=False), duplicates=DuplicateSettings(near=False)
+)
 
 
-def prepare(inputs: Sequence[str | Path], folder: RunFolder, init_from: str | None = None) -> None:
+def prepare(
+    inputs: Sequence[str | Path], folder: RunFolder, init_from: str | None = None, cleaning: CleanSettings | None = None
+) -> None:
     """Make the folder's corpus, tokenizer and shards. The caller has claimed the folder."""
     corpus, tokenizer_folder = folder.path / CORPUS, folder.path / SUBFOLDER
     _take_for_stages(folder)
@@ -35,7 +42,7 @@ def prepare(inputs: Sequence[str | Path], folder: RunFolder, init_from: str | No
         tokenizer = load_tokenizer(tokenizer_folder)
     else:
         folder.update_record(inputs=contents)
-        report = clean(inputs, corpus)
+        report = clean(inputs, corpus, cleaning)
         say(f"Kept {report['kept']:,} of {report['read']:,} documents; {corpus / 'report.json'} says why.")
         if init_from:
             tokenizer = open_model(Path(init_from)).tokenizer
@@ -69,4 +76,4 @@ def write_sample_into(folder: RunFolder) -> Path:
 
 def prepare_sample(folder: RunFolder) -> None:
     with folder.claimed():
-        prepare([write_sample_into(folder)], folder)
+        prepare([write_sample_into(folder)], folder, cleaning=SAMPLE_CLEANING)

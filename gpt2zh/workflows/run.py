@@ -9,6 +9,7 @@ import torch
 import yaml
 
 from gpt2zh.corpus.read import find_files
+from gpt2zh.corpus.settings import CleanSettings
 from gpt2zh.data.shards import PackedData
 from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError
@@ -31,7 +32,12 @@ _CPU_FLOPS = 4e14
 
 
 def run_all(
-    inputs: Sequence[str], out: Path, source: str | None, arguments: Sequence[str], ranks: int | None
+    inputs: Sequence[str],
+    out: Path,
+    source: str | None,
+    arguments: Sequence[str],
+    ranks: int | None,
+    cleaning: CleanSettings | None = None,
 ) -> Path | None:
     """Returns the model file, or None if training was stopped before its end."""
     if not inputs:
@@ -46,7 +52,7 @@ def run_all(
 
     folder, ranks = RunFolder(out), ranks or max(torch.cuda.device_count(), 1)
     with folder.claimed():
-        prepare(inputs, folder, init_from)
+        prepare(inputs, folder, init_from, cleaning)
         chosen = out / "chosen.yaml"
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):

@@ -2,10 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpt2zh.corpus.repair import repair
+from gpt2zh.corpus.repair import repaired_parts
+from gpt2zh.corpus.settings import load_settings
 from gpt2zh.corpus.split import split_text
 
 seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+def repair(text, overrides=None):
+    return "\n".join(repaired_parts(text, load_settings(None, {"max_characters": 10**7, **(overrides or {})})))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,113 @@
+"""Remove what download and reading sites add to a book: banners, appeals and watermarks.
+
+Sites defeat filters with odd widths, case and symbols (`wＷw。a b.neｔ小＿说＿网`), so a line is judged by
+its bare letters. Prose may well name a site, so naming one is never enough.
+"""
+
+import itertools
+import re
+import unicodedata
+
+from gpt2zh.corpus.document import HANZI
+
+_GAP = r"[^\w\n]{0,4}+_{0,2}+"
+# A quick search for the few lines that are worth judging. Every branch starts with a plain character.
+_SUSPECT = re.compile(
+    "|".join(
+        [
+            *(f"{w}{_GAP}[wWｗＷ]{_GAP}[wWｗＷ]" for w in "wWｗＷ"),
+            *(f"{word}{_GAP}[网網天屋城吧]" for word in "说說书書学學"),
+            *(f"{word}{_GAP}[网網阁閣]" for word in "文趣"),
+            "本站|本书由|本書由|本书首|本书来|本章未|电子书|電子書|最新章|弹窗|彈窗|秒记|秒記|更多精|更多好",
+            "版权|版權|正版|商业用|商業用|小时内删|小時內刪|网友提|網友提|月票|推荐票|公众号|公眾號|二维码",
+            "阅读网|閱讀網|阅读请|请浏览|加微信|免费阅|免費閱|在线阅|TXT|txt",
+        ]
+    )
+)
+_SIMPLIFIED = str.maketrans(
+    "說書網學閣電節彈記權業時內刪請訪問閱讀載費線發眾號關註貼傳歡機們僅侵聯繫購買錄陸來廣薦碼掃",
+    "说书网学阁电节弹记权业时内删请访问阅读载费线发众号关注贴传欢机们仅侵联系购买录陆来广荐码扫",
+)
+_NOISE = re.compile(f"[^a-z0-9{HANZI}]+")
+_HANZI = re.compile(f"[{HANZI}]")
+_ADDRESS = re.compile(r"(?:www|https?)[a-z0-9]{2,30}?(?:com|net|org|cn|cc|la|info|tw|me|top|xyz)")
+_PLAIN_ADDRESS = re.compile(r"(?:www\.|://)[a-z0-9-]++\.[a-z]|WWW\.[A-Z0-9-]++\.[A-Z]")
+_SITE = re.compile("小说[网天]|文学[网城]|中文网|[下读看]书[网吧]|书[屋城吧]|阅读网|笔趣阁|作文网")
+_TRADE = re.compile("小说|电子书|txt|全本|最新章节|最新更新|在线阅读|免费|下载|书评|书籍|首发|手机阅读|更新最快")
+_SALESMAN = re.compile("请|您|我们|本站|欢迎|尽在")
+_APPEAL = re.compile(
+    "秒记住|记住本[站书]|收藏本站|无弹窗|最快更新|本章未完|手机(?:版|用户|站).{0,6}(?:网址|浏览|访问)"
+    "|更多.{0,12}(?:小说|电子书|好书|精彩|章节).{0,12}(?:请|尽在|欢迎)|最新章节.{0,8}(?:请|尽在|地址)"
+    "|本书(?:由|来自|首发).{0,30}(?:网|论坛|书屋|书城|www|txt).{0,20}(?:整理|制作|提供|首发|下载|转载|www)"
+    "|本站(?:所有|所收|提供|不承担|网址|域名|地址)|[均皆]由网友(?:提供|上传)|购买正版|24小时内删除"
+    "|仅供.{0,12}(?:学习|交流|试读|预览).{0,16}商业|侵犯.{0,4}[您你]的.{0,4}(?:版权|权益)|(?:电子书|本书|作品)版权[为归属].{0,10}所有"
+    "|^(?:ps)?.{0,8}求(?:月票|推荐票)|(?:扫码|扫描|长按|识别).{0,8}关注.{0,12}公众号|^(?:欢迎|请)关注.{0,12}公众号|加微信[a-z0-9]{5}"
+)
+_RULE = re.compile(r"\s*+[-=_*~—─━═－＝～☆★※]{10,}+\s*+")
+_LAST_SENTENCE_END = re.compile(r".*[。！？…][”」]?(?=.{8})(?<![A-Za-zＡ-ｚ].)")
+_LONGEST_ADVERT = 200
+_TALLEST_BANNER = 15
+
+
+def strip_adverts(text: str) -> str:
+    if not _SUSPECT.search(text):
+        return text
+    lines = text.split("\n")
+    adverts = set()
+    for number, line in enumerate(lines):
+        if not _SUSPECT.search(line):
+            continue
+        # A watermark is often stuck to the end of a paragraph.
+        prose = _LAST_SENTENCE_END.match(line)
+        if prose and not _is_advert(prose[0]) and _is_advert(line[prose.end() :]):
+            lines[number] = prose[0]
+        elif _is_advert(line):
+            adverts.add(number)
+    if adverts:
+        adverts |= _banners(lines, adverts)
+    return "\n".join(line for number, line in enumerate(lines) if number not in adverts)
+
+
+def _is_advert(line: str) -> bool:
+    line = line.strip()
+    # What someone in the text says is part of the text.
+    if len(line) > _LONGEST_ADVERT or line.endswith(("”", "」")):
+        return False
+    letters = _NOISE.sub("", unicodedata.normalize("NFKC", line).lower()).translate(_SIMPLIFIED)
+    hanzi = len(_HANZI.findall(letters))
+    address, site = _ADDRESS.search(letters), _SITE.search(letters)
+    appeals = len(_APPEAL.findall(letters))
+    if appeals and (hanzi <= 40 * appeals or address):
+        return True
+    if address and hanzi <= 10 and len(letters) <= 60:
+        disguised = "www" in letters and not _PLAIN_ADDRESS.search(line) and "`" not in line
+        if (site and not line.endswith("。")) or (disguised and hanzi <= 4) or _is_watermark(letters, address.end()):
+            return True
+    if site and hanzi <= 10 and len(letters) <= 30 and ("txt" in letters or _is_spaced_out(line, hanzi)):
+        return True
+    trade = set(_TRADE.findall(letters))
+    about_books = bool(site or trade & {"小说", "电子书", "最新章节", "书评", "全本"})
+    sells = _SALESMAN.search(letters) or not line.endswith("。")
+    return bool(about_books and sells and len(trade) >= (2 if address else 4))
+
+
+def _is_watermark(letters: str, address_end: int) -> bool:
+    """An address, and then the trade's own words with no sentence around them."""
+    return letters.startswith(("www", "http")) and bool(re.search("xiaoshuo|小说|^txt$", letters[address_end:]))
+
+
+def _is_spaced_out(line: str, hanzi: int) -> bool:
+    """Symbols between most of the characters, as in `小＿说＿网`."""
+    return len(re.findall(f"[{HANZI}]+", line)) > max(2, hanzi / 2)
+
+
+def _banners(lines: list[str], adverts: set[int]) -> set[int]:
+    """The lines of each ruled box of which a good share is adverts."""
+    rules = [number for number, line in enumerate(lines) if _RULE.fullmatch(line)]
+    boxed: set[int] = set()
+    for top, bottom in itertools.pairwise(rules):
+        if bottom - top <= _TALLEST_BANNER:
+            inside = {number for number in range(top + 1, bottom) if lines[number].strip()}
+            if inside and 3 * len(inside & adverts) >= len(inside) and all(len(lines[n]) <= 80 for n in inside):
+                boxed.update(range(top, bottom + 1))
+    return boxed

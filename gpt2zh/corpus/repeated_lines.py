@@ -1,0 +1,96 @@
+"""Navigation and footer lines, which are known by standing in many documents.
+
+Titles, headings and formulas of law are repeated too. So a line must also read like a site's furniture,
+or be a longer line at the very start or end of its document.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import xxhash
+
+from gpt2zh.corpus.settings import RepeatedLineSettings
+
+_WORDS = (
+    "首页 首頁 上一页 下一页 上一頁 下一頁 上一篇 下一篇 上一章 下一章 返回目录 返回目錄 返回顶部 回到顶部 返回列表 "
+    "当前位置 當前位置 您的位置 版权所有 版權所有 版权声明 免责声明 免責聲明 © Copyright ICP 公网安备 "
+    "联系我们 聯絡我們 关于我们 關於我們 网站地图 網站地圖 友情链接 加入收藏 加入书 意见反馈 广告服务 隐私政策 "
+    "责任编辑 責任編輯 转载请 轉載請 不得转载 禁止转载 分享到 分享至 扫一扫 扫码 公众号 打印本页 关闭窗口 "
+    "阅读原文 阅读全文 查看更多 点击查看 点击进入 相关阅读 相关推荐 猜你喜欢 热门推荐 发表评论 我要评论"
+)
+_FURNITURE = re.compile("|".join(_WORDS.split()))
+_MENU = re.compile(r"[^\s|｜>»›]{2,8}(?: ?[|｜>»›]+ ?[^\s|｜>»›]{2,8}){2,}|登[录陆錄]\W*[注註][册冊]")
+# Markdown, code, numbered items, dated lines, and the formula that ends a classical novel's chapters.
+_CONTENT = re.compile(r"[#|`$:{}\\]|[-*+] |\d+[.、)年]|[（(].{1,3}[）)]|第.{1,8}[章节節条條回]|.*下[回文]分解")
+_SHORTEST_OTHER, _LONGEST = 10, 150
+_EDGE_LINES = 30
+# Lines beyond this many push out the rarest, so that memory does not grow with the corpus.
+_MOST_COUNTED = 1 << 20
+
+
+def candidates(text: str) -> list[int]:
+    """A hash of the text, and one of each line that would go if enough documents held it."""
+    lines = text.split("\n")
+    if len(lines) == 1:
+        return []
+    sides = () if _is_markdown(text) else (lines, lines[::-1])
+    edges = (itertools.takewhile(_may_go, side[:_EDGE_LINES]) for side in sides)
+    found = {*itertools.chain(*edges), *_navigation(text, lines)} - {""}
+    return [_key(text), *sorted(map(_key, found))] if found else []
+
+
+def count_lines(documents: Iterable[Sequence[int]], settings: RepeatedLineSettings) -> frozenset[int]:
+    """The lines to remove, from each document's `candidates`."""
+    counts: Counter[int] = Counter()
+    texts: set[int] = set()
+    for text, *lines in documents:
+        # The lines of a document that was merely copied are not furniture.
+        if text not in texts:
+            texts.add(text)
+            counts.update(lines)
+        if len(counts) + len(texts) > _MOST_COUNTED:
+            floor = sorted(counts.values(), reverse=True)[min(len(counts) - 1, _MOST_COUNTED // 4)]
+            counts, texts = Counter({key: count for key, count in counts.items() if count > floor}), set()
+    return frozenset(key for key, n in counts.items() if n >= (settings.navigation if key & 1 else settings.other))
+
+
+def strip_repeated(text: str, repeated: frozenset[int]) -> tuple[str, list[str]]:
+    """The text without its repeated lines, and those lines."""
+    lines = text.split("\n")
+    gone = {line for line in _navigation(text, lines) if _key(line) in repeated}
+    start, stop = 0, len(lines)
+    while start < stop and (not lines[start] or _key(lines[start]) in repeated):
+        start += 1
+    while start < stop and (not lines[stop - 1] or _key(lines[stop - 1]) in repeated):
+        stop -= 1
+    # A document of nothing but repeated lines is a copy of another, and is left for deduplication.
+    if start == stop or _is_markdown(text):
+        start, stop = 0, len(lines)
+    removed = [line for number, line in enumerate(lines) if line and (line in gone or not start <= number < stop)]
+    return "\n".join(line for line in lines[start:stop] if line not in gone), removed
+
+
+def _is_markdown(text: str) -> bool:
+    """Its author wrote all of it, so a line shared with others is part of a form, as in a book of recipes."""
+    return text.startswith("# ") or "\n## " in text
+
+
+def _navigation(text: str, lines: list[str]) -> list[str]:
+    if not _FURNITURE.search(text):
+        lines = lines[:5] + lines[-5:]
+    return [line for line in lines if _is_navigation(line)]
+
+
+def _is_navigation(line: str) -> bool:
+    return len(line) <= _LONGEST and bool(_FURNITURE.search(line) or _MENU.fullmatch(line)) and not _CONTENT.match(line)
+
+
+def _may_go(line: str) -> bool:
+    return not line or _is_navigation(line) or (_SHORTEST_OTHER <= len(line) <= _LONGEST and not _CONTENT.match(line))
+
+
+def _key(line: str) -> int:
+    """The last bit tells navigation, which needs fewer documents."""
+    return xxhash.xxh3_64_intdigest(line.encode()) & ~1 | _is_navigation(line)
