@@ -18,8 +18,13 @@ MANIFEST = "manifest.json"
 # What a run has in place of a manifest.
 RUN_RECORD = "run.json"
 _BOOKMARK = "bookmark.json"
-FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1}
-_MADE_BY = {"corpus": "gpt2zh clean", "tokenizer": "gpt2zh tokenizer train", "shards": "gpt2zh pack"}
+FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1, "tokenizer-export": 1}
+_MADE_BY = {
+    "corpus": "gpt2zh clean",
+    "tokenizer": "gpt2zh tokenizer train",
+    "shards": "gpt2zh pack",
+    "tokenizer-export": "gpt2zh tokenizer export",
+}
 
 
 def kind_of(folder: Path, marker: str = MANIFEST) -> str | None:

@@ -19,8 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-tokenizer_app = typer.Typer(help="Train a tokenizer.", no_args_is_help=True)
-tokenizer_app.command()(tokenizer.train)
+tokenizer_app = typer.Typer(help="Train, compare or export tokenizers.", no_args_is_help=True)
+for subcommand in (tokenizer.train, tokenizer.compare, tokenizer.export):
+    tokenizer_app.command()(subcommand)
 app.add_typer(tokenizer_app, name="tokenizer")
 for command in (
     demo.demo,

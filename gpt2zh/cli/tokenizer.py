@@ -1,14 +1,24 @@
 """gpt2zh tokenizer"""
 
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given
+from gpt2zh.terminal import json_line, printable
+
+_TOKENIZER = "A tokenizer's folder, file or hub name."
+
 
 class Kind(StrEnum):
     SENTENCEPIECE = "sentencepiece"
+    UNIGRAM = "unigram"
+    WORDPIECE = "wordpiece"
+    BYTEBPE = "bytebpe"
+    CHAR = "char"
 
 
 def train(
@@ -16,17 +26,72 @@ def train(
         list[str], Argument(metavar="CORPUS...", help="A cleaned folder, or other files, folders or globs.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    kind: Annotated[Kind, Option(help="The kind of tokenizer.")] = Kind.SENTENCEPIECE,
+    kind: Annotated[
+        Kind, Option(help="sentencepiece is its BPE. All but wordpiece give any text back unchanged.")
+    ] = Kind.SENTENCEPIECE,
     vocab_size: Annotated[
         int | None,
         Option(metavar="N", help="The number of pieces.", show_default="one that suits the corpus"),
     ] = None,
+    sample_mb: Annotated[
+        float | None,
+        Option(metavar="N", help="Learn from an even sample of this size.", show_default="what fits in 4 GB of memory"),
+    ] = None,
+    fields: Fields = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    document_per: DocumentPer = None,
 ) -> None:
-    """Train a tokenizer that gives any text back unchanged.
+    """Train a tokenizer on your text.
 
     Example: gpt2zh tokenizer train work/clean --out work/tokenizer
     """
+    from gpt2zh.corpus.document import ReadSettings
+    from gpt2zh.settings import build
     from gpt2zh.tokenizer.train import train_tokenizer
 
-    tokenizer = train_tokenizer(corpus, out, vocab_size)
+    reading = build(ReadSettings, given(fields, encoding, layout, document_per))
+    tokenizer = train_tokenizer(corpus, out, vocab_size, kind=kind.value, sample_mb=sample_mb, reading=reading)
     print(f"A {kind} tokenizer of {tokenizer.vocab_size:,} pieces is in {out}.")
+
+
+def compare(
+    tokenizers: Annotated[list[str], Argument(metavar="TOKENIZER...", help=_TOKENIZER)],
+    text: Annotated[
+        list[str], Option(metavar="CORPUS", help="A file, folder or quoted glob to try them on. Repeat it for several.")
+    ],
+    json: Annotated[bool, Option("--json", help="Print a JSON list, with an object for each tokenizer.")] = False,
+    fields: Fields = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    document_per: DocumentPer = None,
+) -> None:
+    """Show what each tokenizer makes of your text: its cost, what it loses, and how it cuts a sentence.
+
+    Example: gpt2zh tokenizer compare work/tokenizer google-bert/bert-base-chinese --text work/clean
+    """
+    from gpt2zh.corpus.document import ReadSettings
+    from gpt2zh.settings import build
+    from gpt2zh.tokenizer.compare import compare as compare_tokenizers
+    from gpt2zh.tokenizer.compare import describe
+
+    scores = compare_tokenizers(tokenizers, text, build(ReadSettings, given(fields, encoding, layout, document_per)))
+    print(json_line([asdict(score) for score in scores]) if json else printable(describe(scores)))
+
+
+def export(
+    tokenizer: Annotated[str, Argument(metavar="TOKENIZER", help=_TOKENIZER)],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    text: Annotated[
+        list[str] | None, Option(metavar="CORPUS", help="Compare the written files' ids on this text too.")
+    ] = None,
+) -> None:
+    """Write a tokenizer as tokenizer.json, and as vocab.json with merges.txt or as vocab.txt.
+
+    Example: gpt2zh tokenizer export work/tokenizer --out work/tokenizer-hf --text work/clean
+    """
+    from gpt2zh.tokenizer.export import export_tokenizer
+    from gpt2zh.tokenizer.store import load_tokenizer
+
+    written = export_tokenizer(load_tokenizer(tokenizer), out, text or ())
+    print(f"{out} holds {', '.join(written)}, read back and checked.")

@@ -42,6 +42,8 @@ def read_foreign(file: Path, *, as_trained: bool = False) -> Tokenizer:
         if file.stat().st_size > _LARGEST_BYTES:
             raise ValueError("it is far larger than any vocabulary")
         content = file.read_bytes()
+        if content.startswith(b"version https://git-lfs"):
+            raise UserError(f"{file} only points to a file that Git has not fetched. Run `git lfs pull` in its folder.")
         # A protobuf whose first field is a piece, whose first field is its name.
         if re.match(rb"\n.\n.[^\0]{1,100}\x15", content, re.DOTALL):
             return read_sentencepiece(content)
@@ -54,8 +56,8 @@ def _read_backend(file: Path) -> tokenizers.Tokenizer:
     lines = _lines(file)
     if lines[0].startswith("#version") or file.name == MERGES:
         return read_merges(_vocabulary(_json(_beside(file, VOCAB, "encoder.json"))), lines)
-    if "[UNK]" in lines:
-        return wordpiece.bert(lines)
+    if "[UNK]" in (names := [line.rstrip(" \t") for line in lines]):
+        return wordpiece.bert(names)
     first = next((line.strip() for line in lines if line.strip()), "")
     if first.startswith("{"):
         content = _json(file)
@@ -89,7 +91,11 @@ def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, config: dict[str, A
     """transformers keeps the tokens that were added to a vocabulary in files beside it."""
     file = folder / "added_tokens.json"
     added = {token: {"content": name} for name, token in _vocabulary(_json(file)).items()} if file.is_file() else {}
-    added |= {int(token): entry for token, entry in (config.get("added_tokens_decoder") or {}).items()}
+    try:
+        listed = config.get("added_tokens_decoder") or {}
+        added |= {int(token): {**entry, "content": str(entry["content"])} for token, entry in listed.items()}
+    except (AttributeError, LookupError, TypeError):
+        raise ValueError("added_tokens_decoder in the tokenizer_config.json beside it is malformed") from None
     known = backend.get_added_tokens_decoder()
     for token, entry in sorted(added.items()):
         if token not in known:
@@ -143,4 +149,4 @@ def _lines(file: Path) -> list[str]:
     except UnicodeDecodeError:
         raise ValueError(f"{file.name} is not text in UTF-8") from None
     # Not splitlines(): vocabularies hold U+2028 and U+0085 as pieces.
-    return [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text.rstrip(" \t\r\n"))]
+    return re.split(r"\r*\n|\r", text.rstrip(" \r\n"))

@@ -13,17 +13,26 @@ from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK, Piece, convert, piece_name
 
-# The trainer silently drops lines over 4,192 bytes, and a character takes up to four.
-_LINE_CHARACTERS = 1000
-_LOSSLESS: dict[str, Any] = {
+LOSSLESS: dict[str, Any] = {
     "normalization_rule_name": "identity",
     "byte_fallback": True,
     "add_dummy_prefix": False,
     "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
     "user_defined_symbols": ["\n"],
     # Or a corpus with no spaces would give a model that turns them into marks.
     "required_chars": SPACE_MARK,
+    "unk_id": 0,
+    "eos_id": 1,
+    "bos_id": -1,
 }
+# Every byte, <unk>, </s> and the newline.
+FIXED_PIECES = 259
+# Characters get a piece each until this share of the text is covered. The rest are spelt in bytes.
+COVERAGE = 0.9995
+# The trainer sees a clause at a time, so a piece may end in its punctuation and never goes on past it: a prompt
+# that ends there is cut as in training. It silently drops a line of over 4,192 bytes, or with its reserved ▅.
+_CLAUSE = re.compile("[^，。！？\r\n\0▅]{1,1000}[，。！？]?|[，。！？]")
 _SPECIAL = (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED)
 
 
@@ -98,41 +107,30 @@ def _piece_bytes(piece: Any) -> bytes:
     return b"" if piece.type in _SPECIAL else piece_name(piece).encode()
 
 
-def train_sentencepiece(texts: Iterable[str], vocab_size: int, *, exact: bool) -> SentencePieceTokenizer:
-    """With `exact` off, the vocabulary is smaller than asked where the text has too few pieces."""
-    lines = (
-        line[start : start + _LINE_CHARACTERS]
-        for text in texts
-        for line in text.split("\n")
-        for start in range(0, len(line), _LINE_CHARACTERS)
-    )
+def train_sentencepiece(texts: Iterable[str], vocab_size: int, model_type: str = "bpe") -> SentencePieceTokenizer:
+    """The vocabulary is smaller than asked where the text has too few pieces, and larger where its alphabet is."""
+    texts = list(texts)
+    options = {**LOSSLESS, "character_coverage": COVERAGE}
+    if model_type == "char":
+        # This trainer takes the commonest characters, whether others are required or not.
+        options |= {"character_coverage": 1, "user_defined_symbols": ["\n", SPACE_MARK], "required_chars": ""}
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=lines,
+            sentence_iterator=(clause for text in texts for clause in _CLAUSE.findall(text)),
             model_writer=model,
-            model_type="bpe",
-            vocab_size=vocab_size,
-            hard_vocab_limit=exact,
-            character_coverage=0.9995,
-            allow_whitespace_only_pieces=True,
-            unk_id=0,
-            eos_id=1,
-            bos_id=-1,
+            model_type=model_type,
+            vocab_size=max(vocab_size, FIXED_PIECES + 2),
+            hard_vocab_limit=False,
+            split_by_unicode_script=False,
             # The count is stored in the model: a fixed one gives the same file on every machine.
             num_threads=16,
             minloglevel=2,
-            **_LOSSLESS,
+            **options,
         )
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-            raise UserError(
-                f"{vocab_size} pieces cannot hold this text's characters. Use --vocab-size {needed[1]} or more."
-            ) from None
-        if possible := re.search(r"value <= (\d+)", str(error)):
-            raise UserError(
-                f"This text is too small for {vocab_size} pieces. Use --vocab-size {possible[1]} or less."
-            ) from None
+            return train_sentencepiece(texts, int(needed[1]), model_type)
         if "empty()" in str(error):
             raise UserError("The corpus has no text that a tokenizer can learn from. Check the files.") from None
         raise

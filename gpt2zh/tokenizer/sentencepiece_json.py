@@ -4,20 +4,21 @@ from typing import Any
 
 import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
-from tokenizers import AddedToken, Regex, decoders, models, normalizers
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
 
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.huggingface import merges_by_rank
 
 Piece = ModelProto.SentencePiece
 SPACE_MARK = "▁"
+_IN_TEXT = (Piece.NORMAL, Piece.USER_DEFINED)
 # A unigram model would otherwise find `</s>` or `<0x41>` in text that spells it.
 _NEVER = -1e4
 
 
 def piece_name(piece: Any) -> str:
     """With real spaces, so that a literal mark in the text is not taken for one."""
-    return piece.piece.replace(SPACE_MARK, " ") if piece.type in (Piece.NORMAL, Piece.USER_DEFINED) else piece.piece
+    return piece.piece.replace(SPACE_MARK, " ") if piece.type in _IN_TEXT else piece.piece
 
 
 def convert(proto: Any) -> tokenizers.Tokenizer:
@@ -35,6 +36,9 @@ def convert(proto: Any) -> tokenizers.Tokenizer:
     if steps or not proto.trainer_spec.byte_fallback:
         tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(SPACE_MARK, " ")])
     tokenizer.decoder = decoders.Sequence(decoding)
+    if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (missing := _missing_from_names(proto)):
+        # An unknown character scores lower still, so it must be parted from the rest of the name.
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(f"[{missing}]+"), "isolated")
     for piece in proto.pieces:
         if piece.type in (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED):
             tokenizer.add_special_tokens([AddedToken(piece.piece, normalized=False)])
@@ -43,14 +47,20 @@ def convert(proto: Any) -> tokenizers.Tokenizer:
     return tokenizer
 
 
+def _missing_from_names(proto: Any) -> str:
+    """The characters of names such as `</s>` that no piece of text has, escaped for a pattern."""
+    in_text = {letter for piece in proto.pieces if piece.type in _IN_TEXT for letter in piece.piece}
+    missing = {letter for piece in proto.pieces for letter in piece.piece} - in_text
+    return "".join(rf"\x{{{ord(letter):x}}}" for letter in sorted(missing))
+
+
 def _model(proto: Any) -> models.Model:
     spec, pieces = proto.trainer_spec, proto.pieces
     unk_id = next(token for token, piece in enumerate(pieces) if piece.type == Piece.UNKNOWN)
     if spec.model_type == TrainerSpec.WORD or spec.treat_whitespace_as_suffix:
         raise UserError("tokenizer.json cannot hold a SentencePiece model of words, or with spaces as suffixes.")
     if spec.model_type == TrainerSpec.UNIGRAM:
-        in_text = (Piece.NORMAL, Piece.USER_DEFINED)
-        scored = [(piece_name(piece), piece.score if piece.type in in_text else _NEVER) for piece in pieces]
+        scored = [(piece_name(piece), piece.score if piece.type in _IN_TEXT else _NEVER) for piece in pieces]
         return models.Unigram(scored, unk_id, spec.byte_fallback)
     ranked = sorted((piece for piece in pieces if piece.type == Piece.NORMAL), key=lambda piece: -piece.score)
     return models.BPE(

@@ -1,70 +1,108 @@
 """Train a tokenizer on a corpus."""
 
-import heapq
 import math
-import random
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from gpt2zh.corpus.read import find_files, read_texts
+from gpt2zh.corpus.read import ReadSettings, find_files
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs
+from gpt2zh.terminal import say
 from gpt2zh.tokenizer.base import Tokenizer
-from gpt2zh.tokenizer.sentencepiece import train_sentencepiece
+from gpt2zh.tokenizer.bytebpe import train_bytebpe
+from gpt2zh.tokenizer.sample import Sample, common_characters, sample_files
+from gpt2zh.tokenizer.sentencepiece import COVERAGE, FIXED_PIECES, train_sentencepiece
 from gpt2zh.tokenizer.store import load_tokenizer, write_tokenizer
+from gpt2zh.tokenizer.wordpiece import train_wordpiece
 
-SAMPLE_BYTES = 100_000_000
-# Longer texts are sampled in slices, so that a few huge ones are still sampled evenly.
-_SLICE_CHARACTERS = 100_000
+
+class _Trainer(NamedTuple):
+    # Gives the size nearest to the one asked for that the text allows.
+    train: Callable[[list[str], int], Tokenizer]
+    # As much as it learns from in under 4 GB of memory.
+    sample_mb: int
+
+
+TRAINERS = {
+    "sentencepiece": _Trainer(train_sentencepiece, 100),
+    "unigram": _Trainer(partial(train_sentencepiece, model_type="unigram"), 30),
+    "wordpiece": _Trainer(train_wordpiece, 100),
+    "bytebpe": _Trainer(train_bytebpe, 30),
+    "char": _Trainer(partial(train_sentencepiece, model_type="char"), 100),
+}
 _USUAL_SIZES = (512, 1024, 2048, 4096, 8192, 16384, 32000)
 _LARGEST_SIZE = 1_000_000
-# Every byte, <unk>, </s> and the newline.
-_FIXED_PIECES = 259
-# The trainer gives a piece to each character until this share of the text is covered.
-_COVERAGE = 0.9995
+_SECONDS_BETWEEN_LINES = 5
 
 
-def train_tokenizer(corpus: Sequence[str | Path], out: Path, vocab_size: int | None = None) -> Tokenizer:
+def train_tokenizer(
+    corpus: Sequence[str | Path],
+    out: Path,
+    vocab_size: int | None = None,
+    *,
+    kind: str = "sentencepiece",
+    sample_mb: float | None = None,
+    reading: ReadSettings | None = None,
+) -> Tokenizer:
     """Train into `out`, unless it already holds just that. With no size, choose one that suits the text."""
+    if sample_mb is None:
+        sample_mb = TRAINERS[kind].sample_mb
+    if not 0 < sample_mb < math.inf:
+        raise UserError(f"--sample-mb is {sample_mb}. Give a size above 0, such as 100.")
     files = find_files(corpus)
-    stage = Stage("tokenizer", out, describe_inputs(files), {"vocab_size": vocab_size})
+    settings = {
+        "kind": kind,
+        "vocab_size": vocab_size,
+        "sample_mb": sample_mb,
+        "reading": (reading or ReadSettings()).model_dump(),
+    }
+    stage = Stage("tokenizer", out, describe_inputs(files), settings)
     if not stage.is_current():
         with stage.writing() as (folder, results):
-            texts, characters = sample_evenly(read_texts(files, "read"), SAMPLE_BYTES)
-            results.update(write_tokenizer(_train(texts, characters, vocab_size), folder))
+            sample = sample_files(files, reading, int(sample_mb * 1e6))
+            doing = f"learn from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
+            results.update(write_tokenizer(_patiently(doing, lambda: _train(kind, sample, vocab_size)), folder))
     return load_tokenizer(out)
 
 
-def _train(texts: list[str], characters: int, vocab_size: int | None) -> Tokenizer:
-    if vocab_size is not None and _FIXED_PIECES < vocab_size <= _LARGEST_SIZE:
-        return train_sentencepiece(texts, vocab_size, exact=True)
-    tokenizer = train_sentencepiece(texts, suitable_size(characters, _alphabet_size(texts)), exact=False)
-    if vocab_size is not None:
-        # The trainer's own answer to such a size names none that works.
+def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
+    size = vocab_size
+    if size is None or not 0 < size <= _LARGEST_SIZE:
+        alphabet = len(common_characters(sample.texts, COVERAGE))
+        size = _LARGEST_SIZE if kind == "char" else suitable_size(sample.characters, alphabet)
+    tokenizer = TRAINERS[kind].train(sample.texts, size)
+    if vocab_size is None or vocab_size == tokenizer.vocab_size:
+        return tokenizer
+    if size != vocab_size:
         raise UserError(f"A vocabulary cannot have {vocab_size} pieces. Use --vocab-size {tokenizer.vocab_size}.")
-    return tokenizer
+    if size < tokenizer.vocab_size:
+        raise UserError(
+            f"{size} pieces cannot hold this text's characters. Use --vocab-size {tokenizer.vocab_size} or more."
+        )
+    raise UserError(f"This text has too little for {size} pieces. Use --vocab-size {tokenizer.vocab_size} or less.")
 
 
-def sample_evenly(texts: Iterable[str], limit: int) -> tuple[list[str], int]:
-    """Up to `limit` bytes from all over `texts`, in order, and how many characters `texts` had in all."""
-    slices = (
-        text[start : start + _SLICE_CHARACTERS] for text in texts for start in range(0, len(text), _SLICE_CHARACTERS)
-    )
-    # Each slice draws a lot, and the lowest lots give way: one pass, with no need to know the total.
-    lots = random.Random(0)
-    kept: list[tuple[float, int, str]] = []
-    size = characters = 0
-    lowest_lot = 0.0
-    for index, text in enumerate(slices):
-        characters += len(text)
-        if (lot := lots.random()) >= lowest_lot:
-            heapq.heappush(kept, (lot, index, text))
-            size += len(text.encode())
-        while size > limit and len(kept) > 1:
-            lowest_lot, _, dropped = heapq.heappop(kept)
-            size -= len(dropped.encode())
-    return [text for _, _, text in sorted(kept, key=lambda entry: entry[1])], characters
+def _patiently(doing: str, train: Callable[[], Tokenizer]) -> Tokenizer:
+    """The libraries neither report progress nor heed Ctrl-C, so they work in a thread while this one waits."""
+    result: Future[Tokenizer] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(train())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    started = time.monotonic()
+    while not wait([result], _SECONDS_BETWEEN_LINES).done:
+        say(f"{doing}  {timedelta(seconds=round(time.monotonic() - started))} so far")
+    return result.result()
 
 
 def suitable_size(characters: int, alphabet: int) -> int:
@@ -72,19 +110,5 @@ def suitable_size(characters: int, alphabet: int) -> int:
     ideal = 2048 * (characters / 1e6) ** 0.46
     usual = min(_USUAL_SIZES, key=lambda size: abs(math.log(size / ideal)))
     # Room for every common character, and for some words too.
-    needed = _FIXED_PIECES + 1.25 * alphabet
+    needed = FIXED_PIECES + 1.25 * alphabet
     return max(usual, 64 * math.ceil(needed / 64))
-
-
-def _alphabet_size(texts: Iterable[str]) -> int:
-    counts: Counter[str] = Counter()
-    for text in texts:
-        counts.update(text)
-    # The trainer sees neither of these as characters.
-    del counts["\n"], counts["\0"]
-    uncovered = _COVERAGE * counts.total()
-    for size, (_, count) in enumerate(counts.most_common(), 1):
-        uncovered -= count
-        if uncovered <= 0:
-            return size
-    return 0

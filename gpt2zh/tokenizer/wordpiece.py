@@ -2,17 +2,24 @@
 
 import json
 import re
+import string
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, trainers
 
+from gpt2zh.corpus.document import HANZI
 from gpt2zh.tokenizer.huggingface import HuggingFaceTokenizer, parse
+from gpt2zh.tokenizer.sample import common_characters
 
 SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 # A vocab.txt cannot hold a newline, but Google's has this line separator, which BERT itself never uses.
 LINE_SEPARATOR = "\u2028"
+# Higher than SentencePiece's, since what is not covered is lost.
+COVERAGE = 0.9999
+_HANZI = re.compile(f"[{HANZI}]+")
 _FILLER = re.compile(r"\[unused[\d-]+\]|<[ST]>")
 # What stands in for a character that the vocabulary lacks: the first of these that it has.
 _NEAREST = {
@@ -76,10 +83,12 @@ def with_nearest(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
     for character, candidates in _NEAREST.items():
         nearest = next((name for name in candidates if set(name) <= vocabulary.keys()), None)
         if character not in vocabulary and nearest:
-            steps.append(normalizers.Replace(character, nearest))
-    uncased = not any(name.isupper() for name in vocabulary if len(name) == 1)
-    plain = uncased and not any(name in vocabulary for name in "éáǎが한")
-    steps.append(normalizers.BertNormalizer(lowercase=uncased, strip_accents=plain))
+            # BERT takes some of these for letters, which would join the word beside them.
+            steps.append(normalizers.Replace(character, f" {nearest} "))
+    letters = [name for name in vocabulary if len(name) == 1]
+    uncased = not any(letter.isupper() for letter in letters)
+    unaccented = uncased and all(unicodedata.is_normalized("NFD", letter) for letter in letters)
+    steps.append(normalizers.BertNormalizer(lowercase=uncased, strip_accents=unaccented))
     tokenizer.normalizer = normalizers.Sequence(steps)
     return tokenizer
 
@@ -92,3 +101,30 @@ def chinese_decoder() -> decoders.Decoder:
             decoders.Replace(Regex(rf"\A##|{_NEEDLESS_SPACE}"), ""),
         ]
     )
+
+
+def train_wordpiece(texts: Sequence[str], vocab_size: int) -> WordPieceTokenizer:
+    """As in BERT, a hanzi is always a token by itself, and only other scripts have longer pieces. Case is kept."""
+    common = "".join(common_characters(texts, COVERAGE)) + string.ascii_letters + string.digits + string.punctuation
+    learner = bert(SPECIALS)
+    learner.normalizer = normalizers.BertNormalizer(lowercase=False)
+    alphabet = sorted(set(learner.normalizer.normalize_str(common)) - {" "})
+    joins = [letter for letter in alphabet if len(_words(learner, f"a{letter}")) == 1]
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=vocab_size,
+        # Left to itself the trainer numbers the ## letters at random, and breaks its ties by those numbers.
+        special_tokens=[*SPECIALS, LINE_SEPARATOR, *alphabet, *(f"##{letter}" for letter in joins)],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        show_progress=False,
+    )
+    # WordPiece gives up on a word of over 100 characters.
+    learner.train_from_iterator((re.sub(r"\w{101,}", " ", _HANZI.sub(" ", text)) for text in texts), trainer)
+    vocabulary = learner.get_vocab(with_added_tokens=False)
+    tokenizer = with_nearest(bert(sorted(vocabulary, key=vocabulary.__getitem__)))
+    tokenizer.decoder = chinese_decoder()
+    return WordPieceTokenizer.of(tokenizer)
+
+
+def _words(tokenizer: tokenizers.Tokenizer, text: str) -> list[Any]:
+    return tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(text))

@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return train_sentencepiece(TEXTS, 320, exact=True)
+    return train_sentencepiece(TEXTS, 320)
 
 
 def write_corpus(folder, texts=TEXTS):
@@ -215,7 +215,7 @@ def test_a_truncated_shard_is_refused_and_packing_again_mends_it(tmp_path, token
 
 def test_shards_from_another_tokenizer_are_refused(tmp_path, tokenizer):
     pack(write_corpus(tmp_path), tokenizer, tmp_path / "out")
-    save_tokenizer(train_sentencepiece(TEXTS, 300, exact=True), tmp_path / "out/tokenizer")
+    save_tokenizer(train_sentencepiece(TEXTS, 300), tmp_path / "out/tokenizer")
     with pytest.raises(UserError, match="packed with another tokenizer"):
         PackedData(tmp_path / "out")
 

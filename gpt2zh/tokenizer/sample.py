@@ -1,0 +1,66 @@
+"""An even sample of a corpus of any size."""
+
+import heapq
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpt2zh.corpus.read import Reader, ReadSettings
+
+# Longer texts are sampled in slices, so that a few huge ones are still sampled evenly.
+_SLICE_CHARACTERS = 20_000
+# A shorter text counts as this much, since holding it costs more than its bytes.
+_LEAST_BYTES = 64
+
+
+class Sample(NamedTuple):
+    texts: list[str]
+    # Of the whole corpus.
+    characters: int
+
+
+def sample_files(files: Sequence[Path], reading: ReadSettings | None, limit: int) -> Sample:
+    documents = Reader(files, reading).documents("read")
+    return sample_evenly((entry.text for entry in documents if not entry.problem and entry.text.strip()), limit)
+
+
+def sample_evenly(texts: Iterable[str], limit: int) -> Sample:
+    """Up to `limit` bytes from all over `texts`, in order, and the same ones each time."""
+    slices = (
+        text[start : start + _SLICE_CHARACTERS] for text in texts for start in range(0, len(text), _SLICE_CHARACTERS)
+    )
+    # Each slice draws a lot, and the lowest lots give way: one pass, with no need to know the total.
+    lots = random.Random(0)
+    kept: list[tuple[float, int, str]] = []
+    size = characters = 0
+    lowest_lot = 0.0
+    for index, text in enumerate(slices):
+        characters += len(text)
+        if (lot := lots.random()) >= lowest_lot:
+            heapq.heappush(kept, (lot, index, text))
+            size += max(len(text.encode()), _LEAST_BYTES)
+        while size > limit and len(kept) > 1:
+            lowest_lot, _, dropped = heapq.heappop(kept)
+            size -= max(len(dropped.encode()), _LEAST_BYTES)
+    return Sample([text for _, _, text in sorted(kept, key=lambda entry: entry[1])], characters)
+
+
+def count_characters(texts: Iterable[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(text)
+    return counts
+
+
+def common_characters(texts: Iterable[str], coverage: float) -> list[str]:
+    """The fewest characters that make up that share of the text, line ends aside."""
+    counts = count_characters(texts)
+    del counts["\n"], counts["\r"], counts["\0"]
+    common, uncovered = [], coverage * counts.total()
+    for character, count in counts.most_common():
+        if uncovered > 0:
+            common.append(character)
+        uncovered -= count
+    return common

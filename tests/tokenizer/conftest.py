@@ -1,0 +1,60 @@
+import functools
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.store import load_tokenizer
+from gpt2zh.tokenizer.train import train_tokenizer
+
+
+@pytest.fixture(scope="session")
+def texts():
+    """Made-up words of hanzi and of letters, with what scraped text has in it."""
+    rng = random.Random(0)
+    hanzi = [chr(0x4E00 + index) for index in range(150)]
+    words = ["".join(rng.choices(hanzi, k=2)) for _ in range(300)]
+    words += [" " + "".join(rng.choices("abcdefGH123", k=5)) for _ in range(60)]
+    ends = ["", "", "，", "。", "。”", "“", " ", "\n", "\r\n", "\t", "</s>", "<|endoftext|>"]
+    return ["".join(rng.choice(words) + rng.choice(ends) for _ in range(60)) for _ in range(100)]
+
+
+@pytest.fixture(scope="session")
+def corpus(texts, tmp_path_factory):
+    file = tmp_path_factory.mktemp("corpus") / "corpus.jsonl"
+    file.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return [file]
+
+
+@pytest.fixture(scope="session")
+def trained(corpus):
+    """Trains each kind once."""
+    sizes = {"char": None, "wordpiece": 400}
+    return functools.cache(
+        lambda kind: train_tokenizer(corpus, corpus[0].with_name(kind), sizes.get(kind, 640), kind=kind)
+    )
+
+
+@pytest.fixture(scope="session")
+def from_hub():
+    @functools.cache
+    def load(name):
+        try:
+            return load_tokenizer(name)
+        except UserError as error:
+            pytest.skip(str(error))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def real_texts():
+    from gpt2zh.corpus.read import find_files
+    from gpt2zh.tokenizer.sample import sample_files
+
+    folder = Path(__file__).parents[3] / "shared/data/corpus"
+    if not folder.is_dir():
+        pytest.skip("the real corpus is not in ../shared/data")
+    return sample_files(find_files([folder]), None, 1_000_000).texts
