@@ -44,7 +44,7 @@ _APPEAL = re.compile(
     "|^(?:ps)?.{0,8}求(?:月票|推荐票)|(?:扫码|扫描|长按|识别).{0,8}关注.{0,12}公众号|^(?:欢迎|请)关注.{0,12}公众号|加微信[a-z0-9]{5}"
 )
 _RULE = re.compile(r"\s*+[-=_*~—─━═－＝～☆★※]{10,}+\s*+")
-_LAST_SENTENCE_END = re.compile(r".*[。！？…][”」]?(?=.{8})(?<![A-Za-zＡ-ｚ].)")
+_LAST_SENTENCE_END = re.compile(f".*[{HANZI}][。！？…]++[”」]?+(?=.{{8}})")
 _LONGEST_ADVERT = 200
 _TALLEST_BANNER = 15
 
@@ -59,7 +59,7 @@ def strip_adverts(text: str) -> str:
             continue
         # A watermark is often stuck to the end of a paragraph.
         prose = _LAST_SENTENCE_END.match(line)
-        if prose and not _is_advert(prose[0]) and _is_advert(line[prose.end() :]):
+        if prose and not _SUSPECT.search(prose[0]) and _is_advert(line[prose.end() :]):
             lines[number] = prose[0]
         elif _is_advert(line):
             adverts.add(number)

@@ -1,14 +1,12 @@
 """Why a document is not worth training on."""
 
-import re
-
 import numpy as np
 
 from gpt2zh.corpus.characters import MIXER, Characters, Kind
 from gpt2zh.corpus.settings import FilterSettings
 
 # U+FFFD read as GBK, and the fill of uninitialised memory.
-_DEBRIS = re.compile("锟斤拷|烫{3,}|屯{3,}")
+_DEBRIS = ("锟斤拷", "烫烫烫", "屯屯屯")
 _REPEAT_LENGTH = 12
 
 
@@ -30,7 +28,7 @@ def reason_to_drop(text: str, characters: Characters, settings: FilterSettings) 
 
 def _garbled(text: str, counts: list[int], hanzi: int) -> int:
     """How many characters are the result of a wrong decoding."""
-    garbled = counts[Kind.BROKEN] + sum(map(len, _DEBRIS.findall(text)))
+    garbled = counts[Kind.BROKEN] + sum(len(debris) * text.count(debris) for debris in _DEBRIS if debris[0] in text)
     # A wrong codec gives mostly rare hanzi and loses the punctuation, which classical text keeps.
     if counts[Kind.RARE_HANZI] > 0.35 * hanzi + 3 and counts[Kind.PAUSE] < hanzi / 50:
         garbled += counts[Kind.RARE_HANZI]

@@ -1,8 +1,9 @@
 """Undo the layout of a printed page: page rules, and line breaks inside paragraphs."""
 
-import bisect
+import itertools
 import re
 import statistics
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpt2zh.corpus.document import HANZI
@@ -14,9 +15,7 @@ _PAGE = (
 )
 _PAGE_RULE = rf"(?:{_DASH}*+ *+{_PAGE} *+{_DASH}*+|[-—－]++ *+\d{{1,4}} *+[-—－]++)"
 # Each match starts at the line break before its rule, which is much quicker to search for than `^`.
-_RULES = re.compile(
-    rf"\n[^\S\n]*+(?:(?P<page>{_PAGE_RULE})|{_DASH}{{10,}}+)[^\S\n]*+(?=\n)(?P<blank>(?:\n[^\S\n]*+(?=\n))*+)"
-)
+_RULES = re.compile(rf"\n[^\S\n]*+(?:(?P<page>{_PAGE_RULE})|{_DASH}{{10,}}+)[^\S\n]*+(?=\n)(?:\n[^\S\n]*+(?=\n))*+")
 
 _UNFINISHED = re.compile(f"[{HANZI}，、]")
 _SENTENCE_END = re.compile("[。！？；]")
@@ -28,6 +27,7 @@ _OWN_LINE = re.compile(
 )
 # In columns, of which a hanzi takes two.
 _NARROWEST, _WIDEST = 28, 200
+_SHORTEST_PASSAGE = 3
 
 
 class _Line(NamedTuple):
@@ -41,6 +41,8 @@ class _Line(NamedTuple):
 class _Wrapping(NamedTuple):
     # A line at least this wide was ended by the margin, and not by its author.
     full: float
+    # A wider one was never wrapped.
+    widest: float
     # How a line that continues a paragraph is set.
     indent: int
     blanks_before: int
@@ -48,44 +50,76 @@ class _Wrapping(NamedTuple):
 
 def strip_page_rules(text: str) -> str:
     padded = f"\n{text}\n"
-    pieces, start = [], 0
-    for rule in _RULES.finditer(padded):
-        before, start = padded[start : rule.start()], rule.end()
-        if rule["page"]:
-            before = before.rstrip()
-            last_line, following = before[before.rfind("\n") + 1 :], padded[start + 1 : start + 2]
-            if _breaks_off(last_line) and _width(last_line) >= _NARROWEST and _UNFINISHED.match(following):
-                start += not _OWN_LINE.match(padded, start + 1)
-        pieces.append(before if rule["page"] else before + "\n")
-    if not pieces:
+    if not (rules := list(_RULES.finditer(padded))):
         return text
+    lines = text.split("\n")
+    # In a wrapped text, `rejoin` goes by the width of each line, and joins across pages itself.
+    mend = not _find_wrapping(lines, _cut_lines(lines))
+    pieces, start = [], 0
+    for rule in rules:
+        before, start = padded[start : rule.start()], rule.end()
+        pieces.append(before.rstrip() if rule["page"] else before + "\n")
+        last_line = pieces[-1].rpartition("\n")[2]
+        if mend and _width(last_line) >= _NARROWEST and _breaks_off(last_line) and _UNFINISHED.match(padded, start + 1):
+            start += not _OWN_LINE.match(padded, start + 1)
     return "".join([*pieces, padded[start:]]).removeprefix("\n").removesuffix("\n")
 
 
 def rejoin(text: str) -> str:
     """Join the lines of a text that was wrapped at a margin. Verse, lists and whole paragraphs show no margin."""
-    raw_lines = text.split("\n")
-    if not (wrapping := _find_wrapping(raw_lines)):
+    lines = text.split("\n")
+    if len(cut := _cut_lines(lines)) < 2:
         return text
-    pieces: list[str] = []
+    if wrapping := _find_wrapping(lines, cut):
+        return "\n".join(_joined(lines, wrapping))
+    pieces, done = [], 0
+    for start, stop in _passages(lines, cut):
+        if start >= done and (wrapping := _find_wrapping(lines[start:stop], _cut_lines(lines[start:stop]))):
+            pieces += [*lines[done:start], *_joined(lines[start:stop], wrapping)]
+            done = stop
+    return "\n".join([*pieces, *lines[done:]])
+
+
+def _cut_lines(lines: list[str]) -> list[int]:
+    return [
+        number
+        for number, line in enumerate(lines[:-1])
+        # The first test is only a quick way past most lines.
+        if line[-1:] != "。" and 2 * len(line) >= _NARROWEST
+        if _breaks_off(text := line.strip()) and not _OWN_LINE.match(text)
+    ]
+
+
+def _passages(lines: list[str], cut: list[int]) -> Iterator[tuple[int, int]]:
+    """Runs of lines of one width, with the line that ends each: a letter set narrower than the book around it."""
+    stop = 0
+    for number in cut:
+        if number >= stop:
+            start, earliest, stop, width = number, stop, number + 1, _width(lines[number].rstrip())
+            while start > earliest and abs(_width(lines[start - 1].rstrip()) - width) <= 6:
+                start -= 1
+            while stop < len(lines) and abs(_width(lines[stop].rstrip()) - width) <= 6:
+                stop += 1
+            if stop - start >= _SHORTEST_PASSAGE:
+                yield start, stop + 1
+
+
+def _joined(raw_lines: list[str], wrapping: _Wrapping) -> list[str]:
+    paragraphs: list[list[str]] = []
     previous = None
     for line in _measure(raw_lines):
         if previous and _continues(previous, line, wrapping):
             between_words = (previous.text[-1] + line.text[0]).isascii() and line.text[0].isalnum()
-            pieces += [" " * between_words, line.text]
+            paragraphs[-1] += [" " * between_words, line.text]
         else:
-            pieces += ["\n" * (line.blanks_before + bool(previous)), line.raw.rstrip()]
+            paragraphs += [*([] for _ in range(line.blanks_before)), [line.raw.rstrip()]]
         previous = line
-    return "".join(pieces) + text[len(text.rstrip()) :]
+    blanks_after = itertools.takewhile(lambda raw: not raw.strip(), reversed(raw_lines))
+    return [*map("".join, paragraphs), *blanks_after]
 
 
-def _find_wrapping(raw_lines: list[str]) -> _Wrapping | None:
+def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
     """The margin is where most of the lines that break off in mid-sentence end."""
-    cut = [
-        number
-        for number, line in enumerate(raw_lines[:-1])
-        if 2 * len(line) >= _NARROWEST and _breaks_off(text := line.strip()) and not _OWN_LINE.match(text)
-    ]
     if len(cut) < 2:
         return None
     widths = {number: _width(raw_lines[number].rstrip()) for number in cut}
@@ -98,14 +132,20 @@ def _find_wrapping(raw_lines: list[str]) -> _Wrapping | None:
     pauses = {tuple(map(len, _PUNCTUATION.split(raw_lines[number].strip()))) for number in at_margin[:20]}
     if len(pauses) < 2 or not any(_SENTENCE_END.search(raw_lines[number]) for number in at_margin):
         return None
-    all_widths = sorted(_width(line.rstrip()) for line in raw_lines)
-    if len(all_widths) - bisect.bisect(all_widths, margin + 2 * slack) > len(at_margin) / 3:
+    beyond = [_width(line.rstrip()) - margin for line in raw_lines]
+    if sum(excess > 2 * slack for excess in beyond) > len(at_margin) / 3:
+        return None
+    # A margin falls anywhere, and so mostly inside a clause. Free verse, with its short lines, breaks at pauses.
+    ends = [line.rstrip()[-1] for line, excess in zip(raw_lines[:-1], beyond, strict=False) if abs(excess) <= slack]
+    narrow = len(raw_lines[at_margin[0]].strip()) < 20
+    if sum(end.isalnum() for end in ends) < (max(5, 0.7 * len(ends)) if narrow else 0.5 * len(ends)):
         return None
     following = [lines[0] for number in at_margin[:200] if (lines := _measure(raw_lines[number + 1 : number + 4]))]
     if not following:
         return None
     indent = statistics.mode(line.indent for line in following)
-    return _Wrapping(margin - max(5, margin / 10), indent, statistics.mode(line.blanks_before for line in following))
+    blanks_before = statistics.mode(line.blanks_before for line in following)
+    return _Wrapping(margin - max(5, margin / 10), 1.25 * margin, indent, blanks_before)
 
 
 def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
@@ -113,6 +153,8 @@ def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
         return False
     full, broken_off = previous.width >= wrapping.full, _breaks_off(previous.text)
     if _OWN_LINE.match(line.text) and not (full and broken_off and line.text[0] not in "-*+>#|"):
+        return False
+    if max(previous.width, line.width) > wrapping.widest and not broken_off:
         return False
     # One column of indentation is what PDF converters put before an opening quote.
     if line.indent > wrapping.indent + 1:

@@ -7,10 +7,11 @@ or be a longer line at the very start or end of its document.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import xxhash
 
+from gpt2zh.corpus.document import HANZI
 from gpt2zh.corpus.settings import RepeatedLineSettings
 
 _WORDS = (
@@ -20,11 +21,22 @@ _WORDS = (
     "责任编辑 責任編輯 转载请 轉載請 不得转载 禁止转载 分享到 分享至 扫一扫 扫码 公众号 打印本页 关闭窗口 "
     "阅读原文 阅读全文 查看更多 点击查看 点击进入 相关阅读 相关推荐 猜你喜欢 热门推荐 发表评论 我要评论"
 )
-_FURNITURE = re.compile("|".join(_WORDS.split()))
-_MENU = re.compile(r"[^\s|｜>»›]{2,8}(?: ?[|｜>»›]+ ?[^\s|｜>»›]{2,8}){2,}|登[录陆錄]\W*[注註][册冊]")
+# One of those words, or the first two dividers of a menu. Each branch starts with a plain character, for speed.
+_FURNITURE = re.compile(
+    "|".join(
+        [
+            *_WORDS.split(),
+            r"登[录陆錄]\W{1,3}[注註][册冊]",
+            *(rf"{divider} ?[{HANZI}]{{2,6}} ?{divider}" for divider in ("\\|", "｜", ">", ">>", "»", "›")),
+        ]
+    )
+)
 # Markdown, code, numbered items, dated lines, and the formula that ends a classical novel's chapters.
-_CONTENT = re.compile(r"[#|`$:{}\\]|[-*+] |\d+[.、)年]|[（(].{1,3}[）)]|第.{1,8}[章节節条條回]|.*下[回文]分解")
+_CONTENT = re.compile(r"[#|`$:/{}\\]|[-*+] |\d+[.、)年]|[（(].{1,3}[）)]|第.{1,8}[章节節条條回]|.*下[回文]分解")
+# However many poems a title heads, it stays.
+_TITLE = re.compile(f"[{HANZI}·・《》（）]++(?:[ \u3000][{HANZI}·・《》（）]++){{0,2}}")
 _SHORTEST_OTHER, _LONGEST = 10, 150
+_LONGEST_ITEM, _FEWEST_ITEMS = 6, 4
 _EDGE_LINES = 30
 # Lines beyond this many push out the rarest, so that memory does not grow with the corpus.
 _MOST_COUNTED = 1 << 20
@@ -35,10 +47,12 @@ def candidates(text: str) -> list[int]:
     lines = text.split("\n")
     if len(lines) == 1:
         return []
-    sides = () if _is_markdown(text) else (lines, lines[::-1])
-    edges = (itertools.takewhile(_may_go, side[:_EDGE_LINES]) for side in sides)
-    found = {*itertools.chain(*edges), *_navigation(text, lines)} - {""}
-    return [_key(text), *sorted(map(_key, found))] if found else []
+    navigation = set(_navigation(text, lines))
+    found = {_key(line, True) for line in navigation}
+    if not _is_markdown(text):
+        head, foot = _edges(lines, navigation, _may_go)
+        found.update(_key(line, False) for line in lines[:head] + lines[foot:] if line)
+    return [_key(text, False), *sorted(found)] if found else []
 
 
 def count_lines(documents: Iterable[Sequence[int]], settings: RepeatedLineSettings) -> frozenset[int]:
@@ -59,12 +73,8 @@ def count_lines(documents: Iterable[Sequence[int]], settings: RepeatedLineSettin
 def strip_repeated(text: str, repeated: frozenset[int]) -> tuple[str, list[str]]:
     """The text without its repeated lines, and those lines."""
     lines = text.split("\n")
-    gone = {line for line in _navigation(text, lines) if _key(line) in repeated}
-    start, stop = 0, len(lines)
-    while start < stop and (not lines[start] or _key(lines[start]) in repeated):
-        start += 1
-    while start < stop and (not lines[stop - 1] or _key(lines[stop - 1]) in repeated):
-        stop -= 1
+    gone = {line for line in _navigation(text, lines) if _key(line, True) in repeated}
+    start, stop = _edges(lines, gone, lambda line: _key(line, False) in repeated)
     # A document of nothing but repeated lines is a copy of another, and is left for deduplication.
     if start == stop or _is_markdown(text):
         start, stop = 0, len(lines)
@@ -77,20 +87,39 @@ def _is_markdown(text: str) -> bool:
     return text.startswith("# ") or "\n## " in text
 
 
+def _edges(lines: list[str], navigation: set[str], goes: Callable[[str], bool]) -> tuple[int, int]:
+    """Where the run of lines that go from the head ends, and where the one at the foot starts."""
+    head, foot = 0, len(lines)
+    while head < min(foot, _EDGE_LINES) and (
+        not (line := lines[head]) or line in navigation or (goes(line) and not _TITLE.fullmatch(line))
+    ):
+        head += 1
+    while foot > max(head, len(lines) - _EDGE_LINES) and (
+        not (line := lines[foot - 1]) or line in navigation or goes(line)
+    ):
+        foot -= 1
+    return head, foot
+
+
 def _navigation(text: str, lines: list[str]) -> list[str]:
     if not _FURNITURE.search(text):
-        lines = lines[:5] + lines[-5:]
-    return [line for line in lines if _is_navigation(line)]
+        return []
+    found = list(filter(_is_navigation, lines))
+    # A menu with an item on each line is known by one of its items.
+    for short, run in itertools.groupby(filter(None, lines), lambda line: len(line) <= _LONGEST_ITEM):
+        if short and len(items := list(run)) >= _FEWEST_ITEMS and any(map(_is_navigation, items)):
+            found += items
+    return found
 
 
 def _is_navigation(line: str) -> bool:
-    return len(line) <= _LONGEST and bool(_FURNITURE.search(line) or _MENU.fullmatch(line)) and not _CONTENT.match(line)
+    return len(line) <= _LONGEST and bool(_FURNITURE.search(line)) and not _CONTENT.match(line)
 
 
 def _may_go(line: str) -> bool:
-    return not line or _is_navigation(line) or (_SHORTEST_OTHER <= len(line) <= _LONGEST and not _CONTENT.match(line))
+    return _SHORTEST_OTHER <= len(line) <= _LONGEST and not _CONTENT.match(line)
 
 
-def _key(line: str) -> int:
+def _key(line: str, navigation: bool) -> int:
     """The last bit tells navigation, which needs fewer documents."""
-    return xxhash.xxh3_64_intdigest(line.encode()) & ~1 | _is_navigation(line)
+    return xxhash.xxh3_64_intdigest(line.encode()) & ~1 | navigation

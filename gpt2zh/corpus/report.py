@@ -11,6 +11,7 @@ import orjson
 from gpt2zh.corpus.batch import Part, sample_of
 from gpt2zh.corpus.document import Document
 from gpt2zh.stage import FORMAT_VERSIONS
+from gpt2zh.terminal import table
 
 REPORT = "report.json"
 _SAMPLES_PER_SOURCE = 20
@@ -118,10 +119,12 @@ def summary(report: dict[str, Any]) -> str:
         lines.append(f"Bytes that did not decode: {bad_bytes:,}.")
     sources = list(report["sources"].items())
     if len(sources) > 1:
-        lines += ["", f"{'read':>11} {'kept':>11}  source"]
+        reasons = sorted(report["dropped"])
+        rows = [["source", "read", "kept", *reasons]]
         for source, counts in sources[:_MOST_SOURCES_SHOWN]:
-            dropped = f" ({describe_dropped(counts['dropped'])})" if counts["dropped"] else ""
-            lines.append(f"{counts['read']:>11,} {counts['kept']:>11,}  {source}{dropped}")
+            figures = [counts["read"], counts["kept"], *(counts["dropped"].get(reason, 0) for reason in reasons)]
+            rows.append([source, *(f"{figure:,}" for figure in figures)])
+        lines += ["", table(rows)]
         if more := len(sources[_MOST_SOURCES_SHOWN:]):
             lines.append(f"{more:,} more sources are in {REPORT}.")
     return "\n".join(lines)
