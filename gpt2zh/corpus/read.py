@@ -1,23 +1,26 @@
 """Files to a stream of documents. Every stage that takes text reads it through here."""
 
-import gzip
-import itertools
 import os
-import zlib
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
-from gpt2zh.corpus.decode import codec_name, open_text
-from gpt2zh.corpus.document import Document, Reading, ReadSettings, Unreadable
+from gpt2zh.corpus.document import Document, Markup, Reading, ReadSettings, Unreadable
 from gpt2zh.corpus.files import find_files
-from gpt2zh.corpus.layouts import read_layout
+from gpt2zh.corpus.formats.containers import DAMAGED, InputFile, Stream, unpack
+from gpt2zh.corpus.formats.encoding import decode_name, family_of
+from gpt2zh.corpus.formats.layouts import HTML, MARKDOWN, read_records
+from gpt2zh.corpus.formats.text import without_surrogates
 from gpt2zh.errors import UserError
 from gpt2zh.terminal import Progress, say
 
 __all__ = ["ReadSettings", "Reader", "find_files", "read_texts"]
 
-_BYTES_BETWEEN_UPDATES = 1 << 18
+# Past this many, files are articles, and their folder is the source.
+_CROWD = 1000
+_BYTES_BETWEEN_UPDATES = 1 << 20
 _MOST_WARNINGS = 20
+_MARKUP: dict[str | None, Markup] = {HTML: "html", MARKDOWN: "markdown"}
 
 
 class Reader:
@@ -26,70 +29,110 @@ class Reader:
     def __init__(self, files: Sequence[Path], settings: ReadSettings | None = None) -> None:
         settings = settings or ReadSettings()
         self._files = files
-        self._fields = settings.fields or ["text"]
-        self._encoding = codec_name(settings.encoding) if settings.encoding else None
+        self._settings = settings.model_copy(update={"encoding": settings.encoding and family_of(settings.encoding)})
         self._warnings: list[str] = []
         self.readings: list[Reading] = []
 
     def documents(self, label: str, start: int = 0) -> Generator[Document, None, None]:
-        yield from itertools.islice(self._documents(label), start, None)
+        """Bad records come too, with their `problem` set, so that the caller can account for them.
 
-    def _documents(self, label: str) -> Iterator[Document]:
-        """Bad records come too, with their `problem` set, so that the caller can account for them."""
-        sizes = [file.stat().st_size for file in self._files]
-        finished = shown = 0
+        The first `start` are read but not given, so that `readings` is whole after a resume too.
+        """
+        total = sum(file.stat().st_size for file in self._files)
+        shown = count = 0
         any_text = False
-        with Progress(label, sum(sizes)) as progress:
-            for file, source, size in zip(self._files, _source_names(self._files), sizes, strict=True):
-                for document, position in self._read_file(file, source):
+        with Progress(label, total) as progress:
+            for _, documents, file, finished in self._each_file():
+                for document in documents:
                     any_text = any_text or _is_text(document)
-                    yield document
-                    if finished + position - shown >= _BYTES_BETWEEN_UPDATES:
-                        shown = finished + position
+                    if (count := count + 1) > start:
+                        yield document
+                    if finished + file.position - shown >= _BYTES_BETWEEN_UPDATES:
+                        shown = finished + file.position
                         progress.update(shown)
-                finished += size
-            progress.update(finished)
+            progress.update(total)
+        warnings = self._warnings[:_MOST_WARNINGS]
+        if more := len(self._warnings) - len(warnings):
+            warnings.append(f"{more:,} more files were skipped in whole or in part.")
         if not any_text:
-            why = self._warnings[:_MOST_WARNINGS] or [f"{self._files[0]} holds no text."]
-            raise UserError("\n".join(["No documents were found.", *why]))
-        for warning in self._warnings[:_MOST_WARNINGS]:
+            raise UserError(
+                "\n".join(["No documents were found.", *(warnings or [f"{self._files[0]} holds no text."])])
+            )
+        for warning in warnings:
             say(warning)
-        if more := len(self._warnings[_MOST_WARNINGS:]):
-            say(f"{more:,} more files were skipped in whole or in part.")
 
-    def _read_file(self, file: Path, source: str) -> Iterator[tuple[Document, int]]:
-        """Each document, with how many of the file's bytes have been read."""
-        bad_records, first_problem = 0, ""
-        self.readings.append(reading := Reading(source))
+    def each_file(self) -> Iterator[tuple[Reading, Iterator[Document]]]:
+        """Each file, also of an archive, with its documents. What is not wanted of them can be left unread."""
+        return ((reading, documents) for reading, documents, _, _ in self._each_file())
+
+    def _each_file(self) -> Iterator[tuple[Reading, Iterator[Document], InputFile, int]]:
+        """Also the file on disk, and how many bytes those before it have."""
+        self.readings, self._warnings = [], []
+        names = _names(self._files)
+        crowds = {folder for folder, count in Counter(map(os.path.dirname, names)).items() if count > _CROWD}
+        finished = 0
+        for path, name in zip(self._files, names, strict=True):
+            with InputFile(path) as file:
+                for number, (inner_name, content) in enumerate(unpack(Stream(file, file), name)):
+                    folder = os.path.dirname(inner_name)
+                    source = (folder or ".") if folder in crowds or number >= _CROWD else inner_name
+                    self.readings.append(reading := Reading(inner_name))
+                    where = f"{path}{inner_name.removeprefix(name)}"
+                    yield reading, self._documents_of(content, reading, source, where), file, finished
+            finished += file.size
+
+    def _documents_of(
+        self, content: Stream | Unreadable, reading: Reading, source: str, where: str
+    ) -> Iterator[Document]:
+        name, line, continues, first_problem = reading.file, 0, False, ""
+        markup: Markup = "unknown"
         try:
-            with file.open("rb") as raw, open_text(raw, file, self._encoding) as stream:
-                for document in read_layout(stream, file, source, self._fields):
-                    if document.problem:
-                        bad_records += 1
-                        first_problem = first_problem or f"Line {document.line}: {document.problem}"
-                    yield document._replace(file=source), raw.tell()
-        except Unreadable as reason:
-            reading.skipped = str(reason)
-            self._warnings.append(f"Skipped {file}: {reason}.")
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise UserError(f"{file} is a truncated or damaged gzip file. Fetch it again.") from None
-        if bad_records:
-            records = "1 bad record" if bad_records == 1 else f"{bad_records:,} bad records"
-            self._warnings.append(f"Skipped {records} in {file}. {first_problem}.")
+            if isinstance(content, Unreadable):
+                raise content
+            records = read_records(content, reading, self._settings)
+            markup = _MARKUP.get(reading.layout, markup)
+            for text, line, problem, continues in records:
+                if problem:
+                    reading.bad_records += 1
+                    first_problem = first_problem or f"Line {line}: {problem}"
+                yield Document(text, source, line, problem, name, continues, markup)
+            if content.file.damaged:
+                raise Unreadable(DAMAGED)
+        except Unreadable as error:
+            reason = without_surrogates(str(error))
+            if isinstance(content, Stream) and content.file.damaged:
+                reason, content.file.damaged = DAMAGED, False
+            if not line:
+                reading.skipped = reason
+                self._warnings.append(f"Skipped {where}: {reason}.")
+                return
+            if continues:
+                yield Document("", source, line, None, name, False, markup)
+            reading.bad_records += 1
+            yield Document("", source, line, reason, name)
+            self._warnings.append(f"Stopped reading {where} after line {line}: {reason}.")
+        if first_problem:
+            self._warnings.append(f"Skipped {_count(reading.bad_records, 'bad record')} in {where}. {first_problem}.")
+        if reading.bad_bytes:
+            self._warnings.append(f"Left out {_count(reading.bad_bytes, 'byte')} of {where}: not {reading.encoding}.")
 
 
-def read_texts(files: Sequence[Path], label: str) -> Iterator[str]:
-    """The text of each document, unchanged. Blank ones and bad records are left out."""
-    return (document.text for document in Reader(files).documents(label) if _is_text(document))
+def read_texts(files: Sequence[Path], label: str, settings: ReadSettings | None = None) -> Iterator[str]:
+    """The text of each document or part, unchanged. Blank ones and bad records are left out."""
+    return (document.text for document in Reader(files, settings).documents(label) if _is_text(document))
 
 
 def _is_text(document: Document) -> bool:
-    return not document.problem and bool(document.text.strip())
+    return not document.problem and bool(document.text) and not document.text.isspace()
 
 
-def _source_names(files: Sequence[Path]) -> list[str]:
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _names(files: Sequence[Path]) -> list[str]:
     """Each file's path from the folder that holds them all, so that output does not depend on where it is."""
     paths = [os.path.abspath(file) for file in files]
-    root = os.path.commonpath([os.path.dirname(path) for path in paths])
-    # Names out of a Windows zip are often GBK, which JSON cannot hold.
-    return [os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace") for path in paths]
+    root = os.path.join(os.path.commonpath([os.path.dirname(path) for path in paths]), "")
+    # Names out of a Windows zip are often GBK.
+    return ["/".join(map(decode_name, os.fsencode(path.removeprefix(root)).split(b"/"))) for path in paths]

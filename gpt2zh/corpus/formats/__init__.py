@@ -1,0 +1,1 @@
+"""The steps from a file to its records: unpack, decode, tell the layout, pick the fields."""

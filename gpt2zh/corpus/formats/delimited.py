@@ -1,0 +1,143 @@
+"""CSV, TSV and their like."""
+
+import csv
+import itertools
+import re
+import statistics
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpt2zh.corpus.document import Reading
+from gpt2zh.corpus.formats.fields import KNOWN_NAMES, TEXT_NAMES, name_of
+from gpt2zh.corpus.formats.picker import SAMPLE_RECORDS, Picker
+from gpt2zh.corpus.formats.text import RECORD_CHARACTERS, TOO_LONG, Record, Text, bad_record, whole_lines
+
+# The last is Toutiao's, whose news titles go round in many copies.
+_DELIMITERS = ["\t", ",", ";", "|", "_!_"]
+_COLUMN_NAME = re.compile(r"[^，。！？；!?“”\n]{0,40}")
+_NUMBER = re.compile(r"\s*[-+]?\d[\d./: -]*")
+# Spreadsheets are saved with a title or a note above the header.
+_ROWS_ABOVE_HEADER = 5
+
+
+class Table(NamedTuple):
+    delimiter: str
+    # The header's, or 1, 2, ... without one.
+    columns: list[str]
+    first_line: int
+
+
+class _Row(NamedTuple):
+    line: int
+    raw: str
+    cells: list[str] | None
+
+
+def find_table(text: Text, claimed: str | None) -> Table | None:
+    """Verse has a comma in every line too, so rows of one width are not enough. `claimed` is csv, tsv or None."""
+    lines = text.head_lines(2000)
+    tables = [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed))]
+    if tables:
+        return max(tables, key=lambda found: found[0])[1]
+    name = lines[0].strip().strip('"')
+    if name_of(name) in TEXT_NAMES and (claimed or name.islower()):
+        return Table("\t" if claimed == "tsv" else ",", [name], 2)
+    return None
+
+
+def _as_table(lines: list[str], delimiter: str, claimed: str | None) -> tuple[tuple[bool, bool, float], Table] | None:
+    """With how sure it is."""
+    if not any(delimiter in line for line in lines[: 2 * _ROWS_ABOVE_HEADER]):
+        return None
+    found = _rows((f"{line}\n" for line in lines), delimiter, None)
+    rows = [(row.line, row.cells) for row in itertools.islice(found, 100) if row.cells]
+    if not rows:
+        return None
+    for index, (line, cells) in enumerate(rows[:_ROWS_ABOVE_HEADER]):
+        body = [row for _, row in rows[index + 1 :]]
+        fit = sum(len(row) == len(cells) for row in body) / len(body) if body else 1
+        if sum(map(bool, cells)) > 1 and all(map(_COLUMN_NAME.fullmatch, cells)):
+            is_known = not KNOWN_NAMES.isdisjoint(
+                name_of(cell) for cell in cells if len(cell) > 1 or not cell.isascii()
+            )
+            # A table further down, or one drawn with bars, is part of an article.
+            is_whole = claimed or (fit >= 0.5 and not index and delimiter != "|") or (fit >= 0.9 and all(cells))
+            is_regular = fit >= 0.5 if claimed else fit >= 0.9 and not any(cell[:1] == " " for cell in cells)
+            if is_whole and (is_known or (is_regular and _is_header(cells, body))):
+                return (is_known, True, fit), Table(delimiter, _distinct(cells), line + 1)
+    width, count = Counter(len(cells) for _, cells in rows).most_common(1)[0]
+    fit = count / len(rows)
+    columns = list(zip(*(cells for _, cells in rows if len(cells) == width), strict=True))
+    has_labels = any(all(map(_NUMBER.fullmatch, column)) for column in columns)
+    is_tabbed = delimiter == "\t" and sum(all(map(str.strip, column)) for column in columns) > 1
+    is_evident = len(rows) > 2 and fit >= 0.9 and (has_labels or is_tabbed)
+    if width > 1 and (is_evident or (fit >= 0.8 and claimed == ("tsv" if delimiter == "\t" else "csv"))):
+        return (False, False, fit), Table(delimiter, [str(number + 1) for number in range(width)], 1)
+    return None
+
+
+def _is_header(cells: list[str], body: list[list[str]]) -> bool:
+    """Names are no numbers, do not come again, and stand above numbers or above much longer texts."""
+    columns = list(zip(*(row for row in body if len(row) == len(cells) and row != cells), strict=True))
+    if not columns or any(
+        _NUMBER.fullmatch(cell) or cell in column for cell, column in zip(cells, columns, strict=True) if cell
+    ):
+        return False
+    longest = max(statistics.median(map(len, column)) for column in columns)
+    return longest >= 2 * max(map(len, cells)) or any(all(map(_NUMBER.fullmatch, column)) for column in columns)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    names = [name.strip() for name in names]
+    return [name if name and name not in names[:index] else str(index + 1) for index, name in enumerate(names)]
+
+
+def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading) -> Iterator[Record]:
+    width = len(table.columns)
+    lines = itertools.islice(whole_lines(text.chunks), table.first_line - 1, None)
+    rows = _rows(lines, table.delimiter, width, table.first_line)
+    first = list(itertools.islice(rows, SAMPLE_RECORDS if text.is_short else 20))
+    sample = [dict(zip(table.columns, row.cells, strict=False)) for row in first if row.cells]
+    picker = Picker(sample, given, reading)
+    for line, raw, cells in itertools.chain(first, rows):
+        if cells is None:
+            yield bad_record(raw, line, "its quotes do not match" if raw else TOO_LONG)
+            continue
+        while len(cells) > width and not cells[-1]:
+            cells.pop()
+        if len(cells) > width and table.columns[-1] in picker.tree:  # Text that was written without quotes
+            cells[width - 1 :] = [table.delimiter.join(cells[width - 1 :])]
+        if len(cells) != width:
+            yield bad_record(raw, line, f"it has {len(cells)} columns, not {width}")
+        elif cells != table.columns:  # Files joined with `cat` repeat their header.
+            yield from picker.records(dict(zip(table.columns, cells, strict=True)), line)
+
+
+def _rows(lines: Iterator[str | None], delimiter: str, width: int | None, number: int = 1) -> Iterator[_Row]:
+    """The rows that are not blank. A stray quote costs its own line, and not those that it would swallow."""
+    csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARACTERS))
+    again: deque[str | None] = deque()
+    taken: list[str | None] = []
+
+    def take() -> str | None:
+        taken.append(again.popleft() if again else next(lines, ""))
+        return taken[-1] or None
+
+    while (line := take()) is not None or taken == [None]:
+        cells = None
+        if line and ('"' not in line or len(delimiter) > 1):
+            cells = line.rstrip("\n").split(delimiter)
+        elif line:
+            with suppress(csv.Error):
+                cells = next(csv.reader(itertools.chain([line], iter(take, None)), delimiter=delimiter, strict=True))
+            if cells is None or (width and len(cells) != width and len(taken) > 1):
+                again.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                # Much TSV is written with no quoting at all.
+                cells = line.rstrip("\n").split(delimiter) if delimiter == "\t" else None
+        if cells is None or any(map(str.strip, cells)):
+            yield _Row(number, line or "", cells)
+        number += len(taken)
+        taken.clear()

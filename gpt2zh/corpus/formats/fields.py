@@ -1,0 +1,144 @@
+"""Which of a record's fields hold its text, and that text."""
+# ruff: noqa: SIM905
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpt2zh.corpus.document import HANZI
+
+# What corpora call the parts of a text, in the order in which they are joined.
+_TITLES = "title contenttitle headline chapter 标题 標題 题目 題目 篇名".split()
+_LEADS = "summary abstract abst 摘要 简介 instruction input prompt question query q 问 問 问题 問題 desc".split()
+_BODIES = """text content contents raw_content body article completion context passage paragraph paragraphs
+    document sentence message utterance value 正文 内容 內容 文本""".split()
+_ANSWERS = "answer answers output response reply a 答 回答 答案".split()
+_NAMES = [*_TITLES, *_LEADS, *_BODIES, *_ANSWERS]
+KNOWN_NAMES = frozenset(_NAMES)
+TEXT_NAMES = frozenset([*_BODIES, *_ANSWERS])
+# Beside these, `desc` is a page's <meta> description, which repeats its content.
+_PAGE_METADATA = {"keywords", "news_id"}
+_DEEPEST_FIELD = 20
+_WORD = re.compile(f"[{HANZI}]| [^\\W\\d]")
+_HANZI = re.compile(f"[{HANZI}]")
+
+# Keys from a record down to its text. Lists on the way take no step.
+FieldPath = tuple[str, ...]
+# Paths with their common starts merged. The key None marks where one ends.
+Tree = dict[str | None, Any]
+
+
+def parse_path(field: str) -> FieldPath:
+    """`data[].text`, `data.text` and jq's `.data[].text` are the same."""
+    return tuple(key for key in re.sub(r"\[\*?\]", "", field).split(".") if key)
+
+
+def name_of(key: str) -> str:
+    return key.strip().lower()
+
+
+def weight(value: Any) -> int:
+    """How much prose it holds, in hanzi and words. Ids, dates and URLs have none."""
+    return sum(_prose(text) for _, text in _leaves(value))
+
+
+def choose(records: Sequence[Any], *, guess: bool = True) -> list[FieldPath]:
+    """The field with the text, and the title and lead that go with it. Without `guess`, only by a known name."""
+    weights: Counter[FieldPath] = Counter()
+    prose_like = set()
+    for path, text in _leaves(list(records)):
+        if path:
+            weights[path] += (prose := _prose(text))
+            if prose >= 5 or _HANZI.search(text):
+                prose_like.add(path)
+    heaviest = max(weights.values(), default=0)
+    if ("text",) in weights and (weights["text",] or not heaviest):
+        return [("text",)]
+    if named := [path for path in weights if name_of(path[-1]) in TEXT_NAMES and 20 * weights[path] >= heaviest]:
+        main = min(named, key=lambda path: (len(path), -weights[path]))
+        bodies = [main]
+    elif guess and (guesses := [path for path in weights if path in prose_like]):
+        main = max(guesses, key=weights.__getitem__)
+        bodies = [path for path in guesses if path[:-1] == main[:-1] and 2 * weights[path] >= weights[main]]
+    else:
+        return []
+    if name_of(main[-1]) == "context":  # A passage for reading tests is whole without its questions.
+        return [main]
+    is_page = any(isinstance(record, dict) and _PAGE_METADATA & record.keys() for record in records)
+
+    def along_the_way(names: list[str]) -> list[FieldPath]:
+        beside = (path for path in weights if path[:-1] == main[: len(path) - 1] and len(path) <= len(main))
+        found = (path for path in beside if name_of(path[-1]) in names)
+        return sorted(found, key=lambda path: (len(path), names.index(name_of(path[-1]))))
+
+    heads = along_the_way([name for name in _TITLES + _LEADS if not (is_page and name == "desc")])
+    questions = along_the_way(["content", "内容"]) if name_of(main[-1]) in _ANSWERS else []
+    return list(dict.fromkeys([*heads, *questions, *bodies, *along_the_way(_ANSWERS)]))
+
+
+def describe(path: FieldPath, records: Sequence[Any]) -> str:
+    """The path as users write it, with [] where `records` have a list."""
+    steps, values = [], list(records)
+    for key in path:
+        values = [value[key] for value in flatten(values) if isinstance(value, dict) and key in value]
+        steps.append(key + "[]" * any(isinstance(value, list) for value in values))
+    return ".".join(steps)
+
+
+def offer(records: Sequence[Any]) -> str:
+    paths = list(dict.fromkeys(path for path, _ in _leaves(list(records)) if path))[:12]
+    names = ", ".join(describe(path, records) for path in paths)
+    return f"Choose with --field from its fields: {names}" if paths else "None of its fields is a string"
+
+
+def tree_of(paths: Sequence[FieldPath]) -> Tree:
+    tree: Tree = {}
+    for path in paths:
+        branch = tree
+        for key in path:
+            branch = branch.setdefault(key, {})
+        branch[None] = None
+    return tree
+
+
+def select(value: Any, tree: Tree, texts: list[str]) -> None:
+    """Add the strings at the ends of `tree`. A list's items go one by one, so a section's title stays with it."""
+    if type(value) is dict:
+        for key, branch in tree.items():
+            if type(item := value.get(key)) is str:
+                if None in branch:
+                    texts.append(item)
+            elif item is not None:
+                select(item, branch, texts)
+    elif type(value) is list:
+        for item in flatten(value):
+            select(item, tree, texts)
+    elif type(value) is str and None in tree:
+        texts.append(value)
+
+
+def flatten(values: list[Any]) -> Iterator[Any]:
+    stack = [iter(values)]
+    while stack:
+        for value in stack[-1]:
+            if type(value) is list:
+                stack.append(iter(value))
+                break
+            yield value
+        else:
+            stack.pop()
+
+
+def _leaves(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    for item in flatten([value]):
+        if isinstance(item, str):
+            yield path, item
+        elif isinstance(item, dict) and len(path) < _DEEPEST_FIELD:
+            for key, inner in item.items():
+                yield from _leaves(inner, (*path, key))
+
+
+def _prose(text: str) -> int:
+    start = text[:300]
+    return len(_WORD.findall(start)) * len(text) // max(len(start), 1)

@@ -1,0 +1,127 @@
+"""Text that arrives in chunks, and the records that are cut from it."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpt2zh.corpus.document import PART_CHARACTERS
+
+# What the layout and the fields are told from.
+HEAD_CHARACTERS = 1 << 18
+# For what is parsed in one piece: a table's row, a <doc> block, a page. JSON and plain text have no limit.
+RECORD_CHARACTERS = 20_000_000
+TOO_LONG = f"it has over {RECORD_CHARACTERS:,} characters. Split it, or save it as plain text or JSON"
+# No separator needs to see further than this.
+_LOOK_AHEAD = 1000
+# Best first: a paragraph, a line, a sentence, a clause.
+_ENDINGS = [("\n\n",), ("。\n", "！\n", "？\n", "”\n", "」\n"), ("\n",), ("。", "！", "？"), ("；", "，", " ")]
+
+
+class Record(NamedTuple):
+    text: str
+    line: int
+    problem: str | None = None
+    continues: bool = False
+
+
+def bad_record(raw: str, line: int, problem: str) -> Record:
+    return Record(without_surrogates(raw[:1000]), line, without_surrogates(problem))
+
+
+def without_surrogates(text: str) -> str:
+    """Crawlers cut emoji in half, and JSON lets them."""
+    try:
+        text.encode("utf-16-le")
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
+
+
+class Text:
+    """Its head can be looked at, and then all of it read once."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        first: list[str] = []
+        size = 0
+        while size < HEAD_CHARACTERS and (chunk := next(chunks, None)) is not None:
+            first.append(chunk)
+            size += len(chunk)
+        self.head = "".join(first)
+        self.is_short = size < HEAD_CHARACTERS
+        self.chunks = filter(None, itertools.chain(first, chunks))
+
+    def head_lines(self, most: int) -> list[str]:
+        lines = self.head.split("\n", most)
+        return lines if self.is_short and len(lines) <= most else lines[:-1] or lines
+
+
+def in_parts(pieces: Iterable[str], line: int) -> Iterator[Record]:
+    """One text, in as many records as its length needs."""
+    held: list[str] = []
+    size = 0
+    for piece in pieces:
+        held.append(piece)
+        size += len(piece)
+        if size > PART_CHARACTERS:
+            text, start = "".join(held), 0
+            while len(text) - start > PART_CHARACTERS:
+                end = _end_of_part(text, start)
+                yield Record(text[start:end], line, continues=True)
+                start = end
+            held, size = [text[start:]], len(text) - start
+    yield Record("".join(held), line)
+
+
+def cut(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
+    """The texts between matches of `separator`, less the blank ones."""
+    text, line, searched, is_open = "", 1, 0, False
+    for chunk in itertools.chain(chunks, [""]):
+        text += chunk
+        start = 0
+        certain = len(text) - _LOOK_AHEAD if chunk else len(text)
+        for match in separator.finditer(text, searched):
+            if match.end() > certain:
+                certain = min(certain, match.start())
+                break
+            piece = text[start : match.start()]
+            if len(piece) > PART_CHARACTERS:
+                yield from in_parts([piece], line)
+            elif is_open or (piece and not piece.isspace()):
+                yield Record(piece, line)
+            line += text.count("\n", start, match.end())
+            start, is_open = match.end(), False
+        while len(text) - start > PART_CHARACTERS + _LOOK_AHEAD:
+            end = _end_of_part(text, start)
+            yield Record(text[start:end], line, continues=True)
+            line += text.count("\n", start, end)
+            start, is_open = end, True
+        text, searched = text[start:], max(certain - start, 0)
+    if is_open or text.strip():
+        yield from in_parts([text], line)
+
+
+def whole_lines(chunks: Iterator[str]) -> Iterator[str | None]:
+    """Each line with its end, and None for one that is too long to hold."""
+    held: list[str] = []
+    size = 0
+    for chunk in chunks:
+        *lines, rest = chunk.split("\n")
+        if lines:
+            yield "".join([*held, lines[0], "\n"]) if size <= RECORD_CHARACTERS else None
+            yield from (line + "\n" for line in lines[1:])
+            held, size = [], 0
+        size += len(rest)
+        if size <= RECORD_CHARACTERS:
+            held.append(rest)
+    if size:
+        yield "".join(held) if size <= RECORD_CHARACTERS else None
+
+
+def _end_of_part(text: str, start: int) -> int:
+    end = start + PART_CHARACTERS
+    for endings in _ENDINGS:
+        found = ((text.rfind(ending, end - PART_CHARACTERS // 4, end), ending) for ending in endings)
+        if best := max((at + len(ending) for at, ending in found if at >= 0), default=0):
+            return best
+    return end

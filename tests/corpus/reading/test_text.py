@@ -1,0 +1,116 @@
+import pytest
+
+from gpt2zh.corpus.formats import doc_blocks, pages
+from gpt2zh.errors import UserError
+from tests.support.reading import ONE, THREE, TWO, bad_lines, joined, read, texts
+
+
+def test_an_item_a_line_is_told_from_an_article(write):
+    items = [f"{number}号：{ONE}" for number in range(120)]
+    documents, _ = read(write("\n".join(items) + "\n"))
+    assert [(one.line, one.text) for one in documents] == list(enumerate(items, 1))
+    for article in (
+        "\n".join(items[:20]),
+        "\n".join(["渡口的一天", *items]),
+        "\n".join(f"\u3000\u3000{item}" for item in items),
+        "\n\n".join(items),
+        "\n".join([ONE, f"“{TWO}”"] * 60),
+        "\n".join([ONE[:-3]] * 120),
+    ):
+        assert texts(write(article)) == [article]
+
+
+def test_blank_lines_part_documents_of_a_sentence_a_line(write):
+    blocks = [f"{TWO}\n{THREE}", f"{THREE}\n{TWO}\n{TWO}", f"{TWO}\n{TWO}"]
+    documents, _ = read(write("\n \n\n".join(blocks) + "\n"))
+    assert [(one.line, one.text) for one in documents] == list(zip([1, 5, 10], blocks, strict=True))
+
+
+def test_a_book_is_cut_into_chapters_and_a_law_is_not(write):
+    headings = ["第一回\u3000渡口 小店", "正文 第2章 中午", "  第十三章"]
+    chapters = [f"{heading}\n{ONE}\n第一回也是这样，{TWO}" for heading in headings]
+    contents = "\n".join(["目录", *headings])
+    assert texts(write("\n".join([contents, *chapters]))) == [contents, *chapters]
+    assert texts(write("\n".join(["《渡口》", *chapters]))) == [f"《渡口》\n{chapters[0]}", *chapters[1:]]
+    law = "\n".join(f"第{number}章 总则\n第{number}条 {ONE}" for number in "一二三四")
+    assert texts(write(law)) == [law]
+
+
+def test_the_unit_and_the_layout_can_be_named(write):
+    file = write(content := f"{ONE}\n{TWO}\n\n第二章\n{THREE}")
+    assert texts(file, document_per="line") == [ONE, TWO, "第二章", THREE]
+    assert texts(file, document_per="block") == [f"{ONE}\n{TWO}", f"第二章\n{THREE}"]
+    assert texts(file, document_per="chapter") == [f"{ONE}\n{TWO}\n", f"第二章\n{THREE}"]
+    assert texts(file, document_per="file") == [content]
+    assert texts(write('{"text": "甲"}'), layout="text") == ['{"text": "甲"}']
+    assert texts(write('"甲"\n"乙"'), layout="json") == ["甲", "乙"]
+
+
+@pytest.mark.parametrize("unit", ["file", "line", "block", "chapter"])
+@pytest.mark.parametrize("encoding", ["utf-8", "gb18030", "utf-16"])
+def test_a_text_with_no_line_break_comes_in_parts_that_end_with_a_sentence(write, small_buffers, unit, encoding):
+    text = f"{ONE}a𠮷{TWO}" * 100
+    documents, _ = read(write(text.encode(encoding)), document_per=unit)
+    assert joined(documents) == [text]
+    assert all(len(document.text) <= 200 and document.text.endswith("。") for document in documents)
+
+
+def test_markdown_is_one_unchanged_document(write):
+    content = f'<div align="center">渡口</div>\n\n# 标题\n{ONE}\n\n## 用法\n```c\na < b\n```\n<br>'
+    [document], _ = read(write(content))
+    assert (document.text, document.markup) == (content, "markdown")
+
+
+def test_wikiextractor_blocks_are_documents(write):
+    block = '<doc id="1" url="https://example.org" title="a > b">\n{}\n</doc>\n'
+    content = block.format(f"甲\n\n{ONE}") + block.format(TWO)[:-8] + "\n" + block.format(THREE) + "余下\n"
+    documents, _ = read(write(content))
+    assert (joined(documents), bad_lines(documents)) == ([f"甲\n\n{ONE}", THREE], [6, 11])
+
+
+@pytest.mark.parametrize("newline", ["\n", ""])
+def test_sogou_blocks_have_fields(write, newline):
+    block = "<doc>\n<url>http://a/?b&c</url>\n<docno>1</docno>\n<contenttitle>{}</contenttitle>\n<content>{}</content>\n</doc>\n"
+    content = block.format("题目", f"{ONE}\ue40c{TWO}") + block.format("", "") + block.format("", THREE)
+    file = write(content.replace("\n", newline).encode("gb18030"), "news.dat")
+    assert texts(file) == [f"题目\n{ONE}\n{TWO}", "", THREE]
+    assert texts(file, fields=["contenttitle"]) == ["题目", "", ""]
+
+
+def test_the_size_of_a_block_and_a_page_and_the_depth_of_a_page_are_limited(write, small_buffers, monkeypatch):
+    with pytest.raises(UserError, match="nested over 5,000 deep"):
+        texts(write("<html>" + "<div>" * 6000))
+    monkeypatch.setattr(doc_blocks, "RECORD_CHARACTERS", 2000)
+    monkeypatch.setattr(pages, "RECORD_CHARACTERS", 2000)
+    for content in (f"<doc>\n{ONE * 200}\n</doc>", f"<html>{ONE * 200}"):
+        with pytest.raises(UserError, match="over 20,000,000 characters"):
+            texts(write(content))
+
+
+MENU = '<a href="/">首页</a> | <a href="/a">新闻</a> | <a href="/b">关于我们</a>'
+ARTICLE = f"<p>{ONE[:9]}\n   {ONE[9:]}</p><p>{TWO[:4]}<a href='/c'>{TWO[4:8]}</a>{TWO[8:]}</p><p>{THREE}</p>"
+PAGES = {
+    "semantic": f"<header><nav>{MENU}</nav></header><main><article><h1>题目</h1>{ARTICLE}</article>"
+    f"<aside>{ONE}</aside></main><footer>{TWO}</footer>",
+    "named": f'<div class="has-sidebar"><div id="topNav">{MENU}</div><h1>题目</h1><div class="text">{ARTICLE}</div>'
+    f'<div class="side-bar">{ONE}</div><div id="comments"><p>{TWO * 9}</p></div></div>',
+    "tables": f"<form><table><tr><td>{MENU}</td></tr><tr><td><h1>题目</h1>{ONE}<br>{TWO}<br><br>{THREE}</td></tr>"
+    "<tr><td><div>版权所有 某某网站</div></td></tr></table></form>",
+    "bare": f'<h1>题目</h1><script>var a = "{ONE}";</script><!-- {ONE} --><p hidden>{ONE}</p>{ARTICLE}<p>{MENU}</p>',
+    "sections": f"<h1>题目</h1><div><p>{ONE}</p></div><div><p>{TWO}</p></div><div>{THREE}</div>",
+}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_gives_its_main_text(write, name):
+    page = f'<!DOCTYPE html><html><head><meta charset="gb2312"><title>网站</title></head><body>{PAGES[name]}</body>'
+    [document], _ = read(write(page.encode("gbk")))
+    assert (document.text, document.markup) == (f"题目\n{ONE}\n{TWO}\n{THREE}", "html")
+
+
+def test_entities_are_decoded_once_and_code_and_tables_keep_their_lines(write):
+    page = (
+        "<div><p>&lt;input&gt;&nbsp;&amp;lt; &#x4e2d;&ldquo;</p><pre>if a:\n  <span class=comment># b</span></pre>"
+        "<table><tr><th>甲</th><th>乙</th></tr><tr><td>1</td><td>2</td></tr></table></div>"
+    )
+    assert texts(write(page)) == ["<input> &lt; 中“\nif a:\n  # b\n甲 乙\n1 2"]
