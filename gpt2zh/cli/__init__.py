@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from gpt2zh.cli import clean, convert, demo, doctor, generate, pack, run, tokenizer, train
+from gpt2zh.cli import clean, convert, demo, doctor, generate, pack, preview, run, tokenizer, train
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
@@ -26,6 +26,7 @@ app.add_typer(tokenizer_app, name="tokenizer")
 for command in (
     demo.demo,
     run.run,
+    preview.preview,
     clean.clean,
     pack.pack,
     train.train,

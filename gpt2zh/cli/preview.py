@@ -1,0 +1,29 @@
+"""gpt2zh preview"""
+
+from typing import Annotated
+
+from typer import Option
+
+from gpt2zh.cli.reading import CleanArguments, CleanConfig, DocumentPer, Encoding, Fields, Layout, given, parse_cleaning
+from gpt2zh.terminal import printable
+
+
+def preview(
+    arguments: CleanArguments,
+    fields: Fields = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    document_per: DocumentPer = None,
+    config: CleanConfig = None,
+    documents: Annotated[int, Option(metavar="N", min=0, help="Documents to show of each file.")] = 2,
+    files: Annotated[int, Option(metavar="N", min=1, help="Files to show.")] = 100,
+) -> None:
+    """Show how each file would be read, and its first documents before and after cleaning. Nothing is written.
+
+    Example: gpt2zh preview books/ news.jsonl.gz
+    """
+    from gpt2zh.corpus.preview import preview as preview_files
+
+    inputs, settings = parse_cleaning(arguments, config, given(fields, encoding, layout, document_per))
+    for paragraph in preview_files(inputs, settings, documents, files):
+        print(printable(paragraph), flush=True)
