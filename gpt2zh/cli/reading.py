@@ -12,7 +12,6 @@ from gpt2zh.errors import UserError
 if TYPE_CHECKING:
     from gpt2zh.corpus.settings import CleanSettings
 
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs, in any layout.")]
 CleanArguments = Annotated[
     list[str], Argument(metavar="INPUT... [KEY=VALUE...]", help="Files, folders or globs in any layout, then settings.")
 ]

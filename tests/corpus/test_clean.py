@@ -74,7 +74,7 @@ def test_every_document_is_accounted_for(tmp_path):
 
 
 def test_one_novel_becomes_many_documents(tmp_path):
-    novel = "\n".join(sentences(500, 100))
+    novel = "\n".join(["渡口", *sentences(500, 100)])
     (tmp_path / "novel.txt").write_text(novel, "utf-8")
     report = clean([tmp_path / "novel.txt"], tmp_path / "out")
     parts = [row["text"] for row in read_jsonl(tmp_path / "out/documents.jsonl")]

@@ -5,7 +5,6 @@ import gzip
 import io
 import lzma
 import re
-import shutil
 import sys
 import tarfile
 import tempfile
@@ -116,7 +115,7 @@ class Stream:
             yield self.file
             return
         with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(self, copy)
+            copy.writelines(iter(lambda: self.read(1 << 20), b""))
             yield copy
 
 

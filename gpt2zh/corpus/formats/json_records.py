@@ -14,6 +14,7 @@ from gpt2zh.corpus.formats.picker import SAMPLE_RECORDS, Picker
 from gpt2zh.corpus.formats.text import HEAD_CHARACTERS, Record, Text, bad_record, in_parts, without_surrogates
 
 _DEEPEST_WRAPPER = 8
+_OPENERS: dict[type, str] = {list: "[", dict: "{", str: '"'}
 
 
 class _Place(NamedTuple):
@@ -98,7 +99,7 @@ def _places_in(cursor: Cursor, place: _Place, paths: Sequence[FieldPath]) -> Ite
             yield item
     elif first == "{" and len(place.under) < _DEEPEST_WRAPPER and not is_record(start := _look_ahead(cursor), paths):
         metadata = metadata_keys(start, paths)
-        openers = {{list: "[", dict: "{", str: '"'}.get(type(start[key])) for key in start.keys() - metadata}
+        openers = {_OPENERS.get(type(start[key])) for key in start.keys() - metadata}
         is_map = len(start) - len(metadata) > 1
         for key in cursor.each_key():
             if key in metadata or cursor.peek() not in openers:

@@ -29,7 +29,7 @@ def test_blank_lines_part_documents_of_a_sentence_a_line(write):
 def test_a_book_is_cut_into_chapters_and_a_law_is_not(write):
     headings = ["第一回\u3000渡口 小店", "正文 第2章 中午", "  第十三章"]
     chapters = [f"{heading}\n{ONE}\n第一回也是这样，{TWO}" for heading in headings]
-    contents = "\n".join(["目录", *headings])
+    contents = "\n".join(["这本书的目录", *headings])
     assert texts(write("\n".join([contents, *chapters]))) == [contents, *chapters]
     assert texts(write("\n".join(["《渡口》", *chapters]))) == [f"《渡口》\n{chapters[0]}", *chapters[1:]]
     law = "\n".join(f"第{number}章 总则\n第{number}条 {ONE}" for number in "一二三四")
