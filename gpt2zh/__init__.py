@@ -13,12 +13,12 @@ __all__ = ["UserError", "load", "load_tokenizer"]
 
 
 # The imports are inside the functions so that `import gpt2zh` does not load torch.
-def load(model: str | Path) -> "LanguageModel":
-    """Open a single file, a run or a checkpoint."""
+def load(model: str | Path, *, precision: str = "fp32") -> "LanguageModel":
+    """Open a single file, a run, a checkpoint, a Hugging Face folder or a hub name."""
     from gpt2zh.inference.language_model import LanguageModel
     from gpt2zh.interop.sources import open_model
 
-    return LanguageModel(open_model(Path(model)))
+    return LanguageModel(open_model(model), precision)
 
 
 def load_tokenizer(tokenizer: str | Path) -> "Tokenizer":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from gpt2zh.cli import clean, convert, demo, doctor, generate, pack, preview, run, tokenizer, train
+from gpt2zh.cli import clean, convert, demo, doctor, evaluate, generate, pack, preview, run, tokenizer, train
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
@@ -35,6 +35,7 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 def _with_home(argument: str) -> str:

@@ -1,70 +1,102 @@
-"""Continue a prompt, one token at a time."""
+"""Continue prompts, one token at a time."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import codecs
+import random
+from collections.abc import Callable, Iterator, Sequence
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from gpt2zh.errors import UserError
-from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.inference.sampling import Logits, Sampling, discourage_repeats, draw
+from gpt2zh.inference.vocabulary import Vocabulary
+
+# For each unfinished row, the ids that the model sees; to the logits of each one's next token.
+NextLogits = Callable[[dict[int, list[int]]], Tensor]
 
 
-@dataclass(frozen=True)
-class Sampling:
-    max_new_tokens: int = 200
-    temperature: float = 0.8
-    top_k: int = 0
-    top_p: float = 0.95
-    seed: int | None = None
+class Continuation:
+    """One prompt's tokens, and the text that they have added to it."""
 
-    def __post_init__(self) -> None:
-        for holds, advice in [
-            (self.max_new_tokens >= 0, "max-new-tokens must be 0 or more"),
-            (0 <= self.temperature < torch.inf, "temperature must be 0 (always the likeliest token) or more"),
-            (self.top_k >= 0, "top-k must be 0 (no limit) or more"),
-            (0 < self.top_p <= 1, "top-p must be above 0 and at most 1 (no limit)"),
-        ]:
-            if not holds:
-                raise UserError(f"The {advice}.")
+    def __init__(self, prompt: str, vocabulary: Vocabulary, sampling: Sampling, number: int = 0) -> None:
+        """A seed and `number` fix the draws, so a row does not depend on the others in its batch."""
+        try:
+            prompt.encode()
+        except UnicodeEncodeError:
+            raise UserError("The prompt is not valid Unicode. Set your terminal to UTF-8.") from None
+        self._vocabulary, self._sampling = vocabulary, sampling
+        self._chance = random.Random(None if sampling.seed is None else f"{sampling.seed} {number}")
+        self.prompt, self.text = prompt, ""
+        # Why it ended: at the `end` of the document, at a `stop` string, or at the `length` limit.
+        self.ended: str | None = None if sampling.max_new_tokens else "length"
+        self.new_tokens = 0
+
+        # Token healing: a prompt that ends inside a word is cut as the model never saw it. So its last tokens
+        # are taken back, and the model may write them again or choose one token that begins with them.
+        ids = vocabulary.tokenizer.encode(prompt)
+        kept = len(ids) - (vocabulary.open_end(ids) if sampling.heal else 0)
+        self._ids, self._taken_back = [vocabulary.tokenizer.start_id, *ids[:kept]], ids[kept:]
+        self.longest = 1 + len(ids) + sampling.max_new_tokens
+        self._window_start: int | None = None
+        # A stray byte, or a character that the limit cuts in two, is left out.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._held_back = ""
+
+    def window(self, block_size: int) -> list[int]:
+        if self._window_start is None:
+            self._window_start = max(len(self._ids) - block_size, 0)
+        elif len(self._ids) - self._window_start > block_size:
+            # Moving the window empties the cache, so it moves by a quarter at a time.
+            self._window_start = len(self._ids) - (block_size - block_size // 4)
+        return self._ids[self._window_start :]
+
+    def advance(self, logits: Logits) -> str:
+        """Draw a token, and return the text that is now certain."""
+        added = self._heal(logits) if self._taken_back else self._draw(logits)
+        if not self.ended and self.new_tokens == self._sampling.max_new_tokens:
+            self.ended = "length"
+        certain = self._before_stops(self._decoder.decode(added))
+        self.text += certain
+        return certain
+
+    def _heal(self, logits: Logits) -> bytes:
+        choices = list(dict.fromkeys([self._taken_back[0], *self._vocabulary.covering(self._taken_back)]))
+        token = choices[draw(logits[choices], self._sampling, self._chance)]
+        self._ids.append(token)
+        if token == self._taken_back[0]:
+            del self._taken_back[0]
+            return b""
+        beyond = self._vocabulary.spelling([token])[len(self._vocabulary.spelling(self._taken_back)) :]
+        self._taken_back = []
+        self.new_tokens += 1
+        return beyond
+
+    def _draw(self, logits: Logits) -> bytes:
+        logits[self._vocabulary.never_drawn] = -np.inf
+        discourage_repeats(logits, self._ids[1:], self._sampling)
+        token = draw(logits, self._sampling, self._chance)
+        if token == self._vocabulary.tokenizer.eos_id:
+            self.ended = "end"
+            return b""
+        self._ids.append(token)
+        self.new_tokens += 1
+        return self._vocabulary.bytes_added(self._ids[-2], token)
+
+    def _before_stops(self, added: str) -> str:
+        """Text that may be the beginning of a stop string waits until it turns out not to be."""
+        text, stops = self._held_back + added, self._sampling.stops
+        if found := [text.index(stop) for stop in stops if stop in text]:
+            self.ended = "stop"
+            return text[: min(found)]
+        waiting = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in stops))
+        certain = len(text) if self.ended else next(waiting, len(text))
+        self._held_back = text[certain:]
+        return text[:certain]
 
 
-def draw(logits_V: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
-    if sampling.temperature == 0:
-        return int(logits_V.argmax())
-    ranked, ids = logits_V.double().topk(min(sampling.top_k or len(logits_V), len(logits_V)))
-    chances = ((ranked - ranked[0]) / sampling.temperature).softmax(dim=0)
-    # The token that crosses top_p stays, so there is always one.
-    chances[chances.cumsum(dim=0) - chances >= sampling.top_p] = 0
-    return int(ids[torch.multinomial(chances, 1, generator=generator)])
-
-
-def generate(
-    next_logits: Callable[[list[int]], Tensor],
-    tokenizer: Tokenizer,
-    block_size: int,
-    prompt: str,
-    sampling: Sampling,
-) -> str:
-    """The prompt and its continuation, up to the end of the document."""
-    generator = torch.Generator()
-    if sampling.seed is None:
-        generator.seed()
-    else:
-        generator.manual_seed(sampling.seed % 2**64)
-    try:
-        prompt.encode()
-    except UnicodeEncodeError:
-        raise UserError("The prompt is not valid Unicode. Set your terminal to UTF-8.") from None
-    # In training, every document follows an EOS.
-    context = [tokenizer.eos_id, *tokenizer.encode(prompt)]
-    new: list[int] = []
-    for _ in range(sampling.max_new_tokens):
-        logits_V = next_logits((context + new)[-block_size:]).to("cpu", torch.float32, copy=True)
-        logits_V[list(tokenizer.unused_ids)] = -torch.inf
-        token = draw(logits_V, sampling, generator)
-        if token == tokenizer.eos_id:
-            break
-        new.append(token)
-    # The limit may fall between the bytes of a rare character.
-    return prompt + tokenizer.decode(new).rstrip("\ufffd")
+def generate(next_logits: NextLogits, rows: Sequence[Continuation], block_size: int) -> Iterator[str]:
+    """Advance all `rows` to their ends, and yield their text as it comes."""
+    while windows := {index: row.window(block_size) for index, row in enumerate(rows) if not row.ended}:
+        for index, logits in zip(windows, next_logits(windows).float().cpu().numpy(), strict=True):
+            if text := rows[index].advance(logits):
+                yield text

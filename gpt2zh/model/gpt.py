@@ -132,6 +132,9 @@ class GPT(nn.Module):
                 nn.init.zeros_(parameter)
             elif parameter.dim() == 2:
                 nn.init.normal_(parameter, std=self._initial_std(name))
+        # The padding rows get no gradient, so they stay zero, and an export loses nothing by trimming them.
+        for table in (self.tokens, self.head):
+            nn.init.zeros_(table.weight[vocab_size:])
 
     def _initial_std(self, name: str) -> float:
         writes_to_stream = name.endswith(".out.weight")

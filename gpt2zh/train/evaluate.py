@@ -11,7 +11,9 @@ from torch import Tensor
 
 from gpt2zh.data.mixture import Mixture, Source
 from gpt2zh.data.order import NO_TARGET, validation_rows
-from gpt2zh.inference.generate import Sampling, generate
+from gpt2zh.inference.generate import Continuation, generate
+from gpt2zh.inference.sampling import Sampling
+from gpt2zh.inference.vocabulary import Vocabulary
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.ranks import Ranks
@@ -75,14 +77,17 @@ class Evaluator:
         """A continuation of each prompt. The seed is fixed, so they differ only as the model does."""
         settings, block_size = self._config.eval, self._config.model.block_size
         sampling = Sampling(settings.sample_tokens, seed=self._config.seed)
+        prompts, vocabulary = settings.prompts if settings.sample_tokens else [], Vocabulary(self._tokenizer)
+        rows = [Continuation(prompt, vocabulary, sampling) for prompt in prompts]
         with self._looking():
-            return {
-                prompt: generate(self._next_logits, self._tokenizer, block_size, prompt, sampling)
-                for prompt in (settings.prompts if settings.sample_tokens else [])
-            }
+            for _ in generate(self._next_logits, rows, block_size):
+                pass
+        return {row.prompt: row.prompt + row.text for row in rows}
 
-    def _next_logits(self, ids: list[int]) -> Tensor:
-        logits = self._engine(torch.tensor([ids], device=self._ranks.device))[0, -1].float().nan_to_num()
+    def _next_logits(self, windows: dict[int, list[int]]) -> Tensor:
+        """Without a cache: it is the engine's forward pass that gathers the weights at stage 3."""
+        last = [self._engine(torch.tensor([ids], device=self._ranks.device))[0, -1] for ids in windows.values()]
+        logits = torch.stack(last).float().nan_to_num(0, 0, 0)
         # All ranks must draw the same tokens, or they would stop at different times.
         dist.broadcast(logits, src=0)
         return logits

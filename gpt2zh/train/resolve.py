@@ -44,7 +44,7 @@ def resolve(wanted: Config, data: Mixture, world_size: int, resumed: RunState | 
         train.compile = not missing and train.zero_stage < 3 and flops / world_size > worth
     elif train.compile and missing:
         raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
-    fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps)
+    fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps, fine_tuning=bool(train.init_from))
     return config
 
 

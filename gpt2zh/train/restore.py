@@ -1,6 +1,5 @@
 """Put the engine at a point of the run: its start, a checkpoint to resume from, or one to roll back to."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
 from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, newest_checkpoint
+from gpt2zh.model.context import with_context
 from gpt2zh.model.gpt import GPT
 from gpt2zh.terminal import say
 from gpt2zh.train.checkpoints import set_aside_after
@@ -45,8 +45,10 @@ def restore(engine: Engine, run: Run, checkpoint: ZeroCheckpoint | None, ranks: 
 
 
 def _first_weights(run: Run) -> Source:
-    init_from = run.config.train.init_from
-    weights = open_model(Path(init_from)).weights if init_from else new_model(run).state_dict()
+    if init_from := run.config.train.init_from:
+        weights = with_context(open_model(init_from), run.config.model.block_size).weights
+    else:
+        weights = new_model(run).state_dict()
     return lambda name, quantity: weights[name]
 
 

@@ -6,17 +6,20 @@ from gpt2zh.train.config import OptimConfig
 
 # The rates below were tuned at this width and this many tokens a step.
 _TUNED_WIDTH, _TUNED_TOKENS = 256, 4096
+# A trained model would forget what it knows at the rates that it was trained with.
+_FINE_TUNING_SHARE = 0.2
 
 
-def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int) -> None:
+def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int, *, fine_tuning: bool) -> None:
     """Derive each setting that was left open. The other rates follow `lr`, so it is one dial for all."""
     narrowness = math.sqrt(_TUNED_WIDTH / width)
+    share = _FINE_TUNING_SHARE if fine_tuning else 1
     if optim.name == "muon":
         # An orthogonal update has the same effect at any width, and a larger batch bears a little more.
-        lr = optim.lr if optim.lr is not None else 0.02 * (batch_tokens / _TUNED_TOKENS) ** 0.1
+        lr = optim.lr if optim.lr is not None else share * 0.02 * (batch_tokens / _TUNED_TOKENS) ** 0.1
         derived = {"embedding_lr": 5 * lr, "head_lr": 0.4 * lr * narrowness, "norm_lr": lr, "weight_decay": 0.0}
     else:
-        lr = optim.lr if optim.lr is not None else 1e-3 * narrowness
+        lr = optim.lr if optim.lr is not None else share * 1e-3 * narrowness
         derived = {"embedding_lr": lr, "head_lr": lr, "norm_lr": lr, "weight_decay": 0.1}
     cosine = optim.schedule == "cosine"
     derived |= {"lr": lr, "final_lr_share": 0.1 if cosine else 0.0}

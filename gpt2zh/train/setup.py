@@ -12,6 +12,7 @@ from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
 from gpt2zh.interop.zero_checkpoint import ZeroCheckpoint, newest_checkpoint
 from gpt2zh.model.config import ModelConfig
+from gpt2zh.model.context import config_with_context
 from gpt2zh.stage import kind_of
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
 from gpt2zh.train.checkpoints import set_aside_after
@@ -81,20 +82,25 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
 
 
 def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
-    """A run that starts from another model has that model's shape."""
+    """A run that starts from another model has that model's shape, and its context unless one is asked for."""
     if wanted.train.init_from is None:
         return wanted.model
     if checkpoint:
         shape = ModelConfig(**checkpoint.manifest["config"]["model"])
     else:
-        start = open_model(Path(wanted.train.init_from))
-        if start.tokenizer.fingerprint != data.tokenizer.fingerprint:
+        start = open_model(wanted.train.init_from)
+        # By what the ids mean, since an export holds the same tokenizer in another form.
+        if start.tokenizer.pieces() != data.tokenizer.pieces():
             raise UserError(
                 f"The shards in {wanted.data.path} were packed with another tokenizer than that of "
-                f"train.init_from={wanted.train.init_from}. Pack them again with that model's tokenizer."
+                f"train.init_from={wanted.train.init_from}. Pack them with --tokenizer {wanted.train.init_from}."
             )
         shape = start.build().config
-    ranks.say(f"The model's shape is that of train.init_from={wanted.train.init_from}.")
+        ranks.say(f"The model's shape is that of train.init_from={wanted.train.init_from}.")
+    if "block_size" in wanted.model.model_fields_set and (asked := wanted.model.block_size) != shape.block_size:
+        if not checkpoint:
+            ranks.say(f"Its context goes from {shape.block_size} to {asked} tokens.")
+        shape = config_with_context(shape, asked)
     return shape.model_copy(update={"dropout": wanted.model.dropout})
 
 

@@ -9,8 +9,8 @@ from gpt2zh.corpus.settings import CleanSettings, DuplicateSettings, RepeatedLin
 from gpt2zh.data.pack import pack
 from gpt2zh.disk import checksum, replacing
 from gpt2zh.errors import UserError
-from gpt2zh.interop.sources import open_model
 from gpt2zh.terminal import say
+from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
 from gpt2zh.tokenizer.train import train_tokenizer
 from gpt2zh.train.folder import RunFolder
@@ -24,9 +24,12 @@ SAMPLE_CLEANING = CleanSettings(
 
 
 def prepare(
-    inputs: Sequence[str | Path], folder: RunFolder, init_from: str | None = None, cleaning: CleanSettings | None = None
+    inputs: Sequence[str | Path],
+    folder: RunFolder,
+    tokenizer: Tokenizer | None = None,
+    cleaning: CleanSettings | None = None,
 ) -> None:
-    """Make the folder's corpus, tokenizer and shards. The caller has claimed the folder."""
+    """Make the corpus, the tokenizer unless one is given, and the shards. The caller has claimed the folder."""
     corpus, tokenizer_folder = folder.path / CORPUS, folder.path / SUBFOLDER
     _take_for_stages(folder)
     files = find_files(inputs, corpus)
@@ -44,8 +47,7 @@ def prepare(
         folder.update_record(inputs=contents)
         report = clean(inputs, corpus, cleaning)
         say(f"Kept {report['kept']:,} of {report['read']:,} documents; {corpus / 'report.json'} says why.")
-        if init_from:
-            tokenizer = open_model(Path(init_from)).tokenizer
+        if tokenizer:
             save_tokenizer(tokenizer, tokenizer_folder)
         else:
             tokenizer = train_tokenizer([corpus], tokenizer_folder)

@@ -13,10 +13,12 @@ from gpt2zh.corpus.settings import CleanSettings
 from gpt2zh.data.shards import PackedData
 from gpt2zh.disk import write_text
 from gpt2zh.errors import UserError
+from gpt2zh.interop.sources import open_model
 from gpt2zh.interop.zero_checkpoint import list_checkpoints
 from gpt2zh.model.gpt import flops_per_token
 from gpt2zh.settings import read_overrides, read_yaml, unflatten
 from gpt2zh.terminal import say
+from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.train.config import Config, make_config, read_config
 from gpt2zh.train.folder import RunFolder
 from gpt2zh.workflows.launch import launch
@@ -25,6 +27,7 @@ from gpt2zh.workflows.prepare import DATA, prepare
 # The fewest training tokens that each preset is worth its cost for.
 _PRESET_TOKENS = {"fast-medium": 2e9, "fast-small": 1e8, "fast-tiny": 1e6, "demo": 0}
 _MAX_EPOCHS = 4
+_FEWEST_STEPS_AN_EPOCH = 20
 # Roughly 20 tokens a parameter, beyond which a larger model would be the better buy.
 _TOKENS_PER_FLOP = 20 / 6
 # About half an hour on a laptop.
@@ -51,19 +54,26 @@ def run_all(
     find_files(inputs)
 
     folder, ranks = RunFolder(out), ranks or max(torch.cuda.device_count(), 1)
+    tokenizer, context = _starting_point(init_from) if init_from and not folder.has_saved() else (None, None)
     with folder.claimed():
-        prepare(inputs, folder, init_from, cleaning)
+        prepare(inputs, folder, tokenizer, cleaning)
         chosen = out / "chosen.yaml"
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):
-            write_text(
-                chosen, yaml.safe_dump(unflatten(choose(PackedData(out / DATA), overrides, ranks)), sort_keys=False)
-            )
+            data = PackedData(out / DATA)
+            choice = choose_fine_tuning(data, context, overrides, ranks) if context else choose(data, overrides, ranks)
+            write_text(chosen, yaml.safe_dump(unflatten(choice), sort_keys=False))
     launch(source or str(chosen), [*arguments, f"data.path={out / DATA}", f"out_dir={out}"], ranks)
     finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
         read_yaml(out / "config.yaml")["train.steps"]
     )
     return folder.model_file if finished else None
+
+
+def _starting_point(init_from: str) -> tuple[Tokenizer, int]:
+    """That model's tokenizer and context. Its weights are let go, since each rank will need the memory."""
+    model = open_model(init_from)
+    return model.tokenizer, model.config.block_size
 
 
 def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str, Any]) -> Config:
@@ -75,6 +85,15 @@ def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str,
         except UserError:
             continue
     return make_config(last, overrides)
+
+
+def choose_fine_tuning(data: PackedData, context: int, overrides: dict[str, Any], ranks: int) -> dict[str, Any]:
+    """The preset, with a smaller batch where the text is too short for enough steps of it."""
+    settings = read_config("finetune")
+    samples = len(data.train) // make_config({"model.block_size": context}, overrides).model.block_size
+    batch = min(int(settings["train.global_batch_size"]), max(samples // _FEWEST_STEPS_AN_EPOCH, 1))
+    say(f"Chose the finetune preset for {len(data.train):,} tokens.")
+    return settings | {"train.global_batch_size": math.ceil(batch / ranks) * ranks}
 
 
 def choose(data: PackedData, overrides: dict[str, Any], ranks: int) -> dict[str, Any]:

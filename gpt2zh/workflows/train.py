@@ -19,7 +19,8 @@ def train_rank(source: str | None, arguments: Sequence[str]) -> None:
 def _config(source: str | None, arguments: Sequence[str], ranks: Ranks) -> Config:
     with ranks.together():
         overrides = read_overrides(arguments)
-        source = source or (None if "data.path" in overrides else "demo")
+        unnamed = "finetune" if overrides.get("train.init_from") else None if "data.path" in overrides else "demo"
+        source = source or unnamed
         name = Path(source).stem if source else "run"
         config = make_config(read_config(source) if source else {}, overrides)
     on_sample = name == "demo" and config.data.path is None

@@ -1,62 +1,121 @@
-from collections import Counter
+import json
+import subprocess
+import sys
 
 import pytest
 import torch
 
-import gpt2zh
-from gpt2zh.errors import UserError
-from gpt2zh.inference.generate import Sampling, draw, generate
+from gpt2zh.inference.decoder import CachedDecoder
+from gpt2zh.inference.generate import Continuation, generate
+from gpt2zh.inference.language_model import LanguageModel
+from gpt2zh.inference.runner import Runner
+from gpt2zh.inference.sampling import Sampling
+from gpt2zh.inference.vocabulary import Vocabulary
+from gpt2zh.model.file import write_model_file
+from tests.support.runs import command
 
-CHANCES = [0.15, 0.5, 0.05, 0.3]
+PROMPTS = ["", "春天", "从前有一座山，山里有一座庙，庙里有一个老和尚在讲一个很长很长的故事。", "a b"]
+
+
+def scripted(tokenizer, prompt, script, **settings):
+    """What is streamed from a model that wants to write the ids in `script`, and the windows that it was shown."""
+    shown = []
+
+    def next_logits(windows):
+        logits = torch.zeros(1, tokenizer.vocab_size)
+        logits[0, script[len(shown)]], logits[0, tokenizer.unk_id] = 50, 99
+        shown.append(windows[0])
+        return logits
+
+    row = Continuation(prompt, Vocabulary(tokenizer), Sampling(**{"heal": False, **settings}))
+    chunks = list(generate(next_logits, [row], 8))
+    assert "".join(chunks) == row.text
+    return chunks, row, shown
+
+
+def test_cached_logits_equal_uncached_ones_as_rows_slide_and_end(saved):
+    runner, plain = Runner(saved), saved.build()
+    limits = [40, 3, 25, 11]
+    rows = [Continuation(p, runner.vocabulary, Sampling(n, seed=1)) for p, n in zip(PROMPTS, limits, strict=True)]
+    decoder, lengths = CachedDecoder(runner.gpt, len(rows), max(row.longest for row in rows)), []
+
+    def compared(windows):
+        logits = decoder(windows)
+        expected = torch.stack([plain(torch.tensor([ids]))[0, -1] for ids in windows.values()])
+        torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
+        lengths.append(len(windows[0]))
+        return logits
+
+    list(generate(compared, rows, 16))
+    assert [row.new_tokens for row in rows] == limits
+    assert lengths[:18] == [*range(1, 17), 12, 13]
+
+
+def test_a_row_does_not_depend_on_its_batch(saved):
+    model = LanguageModel(saved)
+    greedy = {"temperature": 0, "max_new_tokens": 20}
+    assert model.generate_batch(PROMPTS, **greedy) == [model.generate(prompt, **greedy) for prompt in PROMPTS]
+    drawn = {"seed": 1, "max_new_tokens": 20}
+    samples = model.generate_batch(["春天"] * 3, **drawn)
+    assert len(set(samples)) == 3 and samples == model.generate_batch(["春天"] * 3, batch_size=2, **drawn)
+    assert samples[0] == model.generate("春天", **drawn) == "春天" + "".join(model.stream("春天", **drawn))
+    assert model.generate(max_new_tokens=9) != model.generate(max_new_tokens=9)
+
+
+def test_bf16_gives_nearly_the_same_logits(saved):
+    exact, rounded = (LanguageModel(saved, precision).logits([5, 6, 7]) for precision in ("fp32", "bf16"))
+    assert exact.shape == (3, saved.tokenizer.vocab_size) and 0 < (exact - rounded).abs().mean() < 0.05
+
+
+def test_it_starts_as_a_document_does_ends_with_one_and_never_draws_unk(tokenizer):
+    script = [*tokenizer.encode("来了，𠀀。"), tokenizer.eos_id, *tokenizer.encode("不该出现")]
+    chunks, row, shown = scripted(tokenizer, "春天", script)
+    assert (row.text, row.ended) == ("来了，𠀀。", "end") and "𠀀" in chunks
+    assert shown[0] == [tokenizer.eos_id, *tokenizer.encode("春天")]
+
+
+def test_half_a_character_is_never_shown(tokenizer):
+    rare = tokenizer.encode("𠀀")
+    script = [rare[1], *rare, *rare[:2], *tokenizer.encode("好"), *rare[:3]]
+    chunks, row, _ = scripted(tokenizer, "", script, max_new_tokens=len(script))
+    assert (chunks, row.ended) == (["𠀀", "好"], "length")
 
 
 @pytest.mark.parametrize(
-    ("settings", "weights"),
-    [
-        ({}, CHANCES),
-        ({"temperature": 0}, [0, 1, 0, 0]),
-        ({"temperature": 1e-30}, [0, 1, 0, 0]),
-        ({"temperature": 0.5}, [chance**2 for chance in CHANCES]),
-        ({"top_k": 2}, [0, 0.5, 0, 0.3]),
-        ({"top_k": 99}, CHANCES),
-        ({"top_p": 0.9}, [0.15, 0.5, 0, 0.3]),
-        ({"top_p": 0.01}, [0, 1, 0, 0]),
-    ],
+    ("stop", "text", "ended"),
+    [("。\n下", "上。\n中", "stop"), (["没有", "中"], "上。\n", "stop"), ("下午", "上。\n中。\n下", "end")],
 )
-def test_tokens_are_drawn_with_the_right_chances(settings, weights):
-    sampling, generator = (
-        Sampling(**{"temperature": 1, "top_p": 1, **settings}),
-        torch.Generator().manual_seed(0),
-    )
-    drawn = Counter(draw(torch.tensor(CHANCES).log(), sampling, generator) for _ in range(3000))
-    assert [drawn[token] / 3000 for token in range(4)] == pytest.approx([w / sum(weights) for w in weights], abs=0.03)
-    assert set(drawn) == {token for token in range(4) if weights[token]}
+def test_a_stop_string_ends_the_text_and_no_part_of_it_is_streamed(tokenizer, stop, text, ended):
+    _, row, _ = scripted(tokenizer, "中", [*tokenizer.encode("上。\n中。\n下"), tokenizer.eos_id], stop=stop)
+    assert (row.text, row.ended) == (text, ended)
 
 
-def test_it_starts_after_an_eos_stops_at_one_and_never_draws_unk(packed):
-    tokenizer, contexts = gpt2zh.load_tokenizer(packed), []
-    script = [*tokenizer.encode("来了，𠀀。"), tokenizer.eos_id, *tokenizer.encode("不该出现")]
-
-    def next_logits(ids):
-        logits = torch.zeros(tokenizer.vocab_size)
-        logits[script[len(contexts)]], logits[0] = 50, 99
-        contexts.append(ids)
-        return logits
-
-    assert generate(next_logits, tokenizer, 4, "春天", Sampling()) == "春天来了，𠀀。"
-    assert contexts[0] == [tokenizer.eos_id, *tokenizer.encode("春天")] and len(contexts[-1]) == 4
-
-
-def test_a_seed_repeats_and_no_seed_does_not(packed):
-    tokenizer = gpt2zh.load_tokenizer(packed)
-
-    def text(seed):
-        return generate(lambda ids: torch.zeros(tokenizer.vocab_size), tokenizer, 8, "", Sampling(20, seed=seed))
-
-    assert text(1) == text(1) != text(2) and text(None) != text(None)
+def test_a_prompt_that_ends_inside_a_word_is_healed(tokenizer):
+    words = [piece.decode(errors="ignore") for piece in tokenizer.pieces()]
+    word = next(word for word in words if len(word) > 2 and word.isalpha() and len(tokenizer.encode(word[:-1])) > 1)
+    before, (token,), cut = tokenizer.encode("\n"), tokenizer.encode(word), tokenizer.encode(word[:-1])
+    _, row, shown = scripted(tokenizer, "\n" + word[:-1], [token, tokenizer.eos_id], heal=True)
+    assert row.text == word[-1] and shown[-1] == [tokenizer.eos_id, *before, token]
+    # A model that means another word may write the prompt's own tokens again, and they do not count.
+    _, row, shown = scripted(tokenizer, word[:-1], [*cut, *before], heal=True, max_new_tokens=1)
+    assert row.text == "\n" and shown[-1] == [tokenizer.eos_id, *cut]
+    # And it can write nothing else.
+    _, row, shown = scripted(tokenizer, word[:-1], before * 9, heal=True, max_new_tokens=2, seed=0)
+    assert tokenizer.decode(shown[-1][1:]).startswith(word[:-1])
 
 
-@pytest.mark.parametrize("settings", [{"temperature": -1}, {"top_p": 0}, {"top_k": -1}, {"max_new_tokens": -1}])
-def test_bad_settings_are_named(settings):
-    with pytest.raises(UserError, match=next(iter(settings)).replace("_", "-")):
-        Sampling(**settings)
+@pytest.mark.parametrize("saved", ["gpt2"], indirect=True)
+def test_the_command_takes_prompts_from_a_file_or_as_they_are_typed(saved, tmp_path):
+    write_model_file(saved, file := tmp_path / "model.safetensors")
+    (tmp_path / "提示.txt").write_bytes("春天来了，花都开了\r\n\r\n从前有一座山\r\n".encode("gbk"))
+    options = ["--max-new-tokens=5", "--seed=3"]
+    done = command("gpt2zh", "generate", file, "--prompts", tmp_path / "提示.txt", "--samples=2", "--json", *options)
+    records = [json.loads(line) for line in done.stdout.splitlines()]
+    prompts = ["春天来了，花都开了"] * 2 + ["从前有一座山"] * 2
+    assert [(record["prompt"], record["sample"]) for record in records] == list(zip(prompts, [0, 1] * 2, strict=True))
+    model = LanguageModel(saved)
+    assert [record["text"] for record in records] == model.generate_batch(prompts, max_new_tokens=5, seed=3)
+
+    arguments = [sys.executable, "-X", "importtime", "-m", "gpt2zh", "generate", file, "--interactive", *options]
+    typed = subprocess.run(arguments, input="甲\n乙\n", capture_output=True, encoding="utf-8", check=True)
+    assert typed.stdout.startswith("甲") and "\n乙" in typed.stdout and "deepspeed" not in typed.stderr

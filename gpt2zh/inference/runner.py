@@ -1,0 +1,49 @@
+"""A model on its device, as generation and evaluation use it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import torch
+
+from gpt2zh.errors import UserError
+from gpt2zh.inference.cpu_linear import lay_out_for_cpu
+from gpt2zh.inference.decoder import CachedDecoder
+from gpt2zh.inference.generate import Continuation, generate
+from gpt2zh.inference.sampling import Sampling
+from gpt2zh.inference.vocabulary import Vocabulary
+from gpt2zh.model.file import SavedModel
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+class Runner:
+    def __init__(self, saved: SavedModel, precision: str = "fp32") -> None:
+        if precision not in PRECISIONS:
+            raise UserError(f"There is no precision `{precision}` to run a model in. Use {' or '.join(PRECISIONS)}.")
+        self.tokenizer, self.block_size = saved.tokenizer, saved.config.block_size
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.gpt = saved.build().requires_grad_(False).to(self.device, PRECISIONS[precision])
+        if self.device == "cpu":
+            lay_out_for_cpu(self.gpt)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.tokenizer)
+
+    def advance(self, rows: Sequence[Continuation]) -> Iterator[str]:
+        decoder = CachedDecoder(self.gpt, len(rows), max(row.longest for row in rows))
+        return generate(decoder, rows, self.block_size)
+
+    def stream(self, prompt: str, sampling: Sampling) -> Iterator[str]:
+        return self.advance([Continuation(prompt, self.vocabulary, sampling)])
+
+    def complete(self, prompts: Sequence[str], sampling: Sampling, batch_size: int = 16) -> Iterator[Continuation]:
+        """Each prompt's finished continuation, in order."""
+        if batch_size < 1:
+            raise UserError("The batch size must be 1 or more.")
+        for first in range(0, len(prompts), batch_size):
+            batch = enumerate(prompts[first : first + batch_size], first)
+            rows = [Continuation(prompt, self.vocabulary, sampling, number) for number, prompt in batch]
+            for _ in self.advance(rows):
+                pass
+            yield from rows

@@ -1,0 +1,46 @@
+"""A tokenizer's pieces, as generation needs them."""
+
+import bisect
+import itertools
+
+from gpt2zh.tokenizer.base import Tokenizer
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.never_drawn = list(tokenizer.unused_ids)
+        self._pieces = tokenizer.pieces()
+        drawn = set(range(len(self._pieces))).difference(self.never_drawn)
+        self._sorted = sorted((self._pieces[token], token) for token in drawn)
+        self._longest = max(map(len, self._pieces))
+
+    def spelling(self, ids: list[int]) -> bytes:
+        return b"".join(self._pieces[token] for token in ids)
+
+    def covering(self, ids: list[int]) -> list[int]:
+        """The tokens that begin with all that `ids` spell."""
+        spelt = self.spelling(ids)
+        following = itertools.islice(self._sorted, bisect.bisect_left(self._sorted, (spelt,)), None)
+        return [token for _, token in itertools.takewhile(lambda entry: entry[0].startswith(spelt), following)]
+
+    def open_end(self, ids: list[int]) -> int:
+        """How many of a prompt's last `ids` might be the beginning of one longer token."""
+        # WordPiece spells a word's start and its middle alike, and has each hanzi apart anyway.
+        if self.tokenizer.kind == "wordpiece":
+            return 0
+        last = list(itertools.takewhile(self._pieces.__getitem__, reversed(ids[-self._longest :])))[::-1]
+        for start, token in enumerate(last):
+            if any(longer != token for longer in self.covering(last[start:])):
+                return len(last) - start
+        return 0
+
+    def bytes_added(self, previous: int, token: int) -> bytes:
+        """What `token` adds to the text after `previous`. It may be a part of a character."""
+        if self.tokenizer.lossless or not (self._is_whole(previous) and self._is_whole(token)):
+            return self._pieces[token]
+        # Some tokenizers put a space between two pieces, or take one off the first.
+        return self.tokenizer.decode([previous, token])[len(self.tokenizer.decode([previous])) :].encode()
+
+    def _is_whole(self, token: int) -> bool:
+        return self._pieces[token].decode(errors="ignore").encode() == self._pieces[token]

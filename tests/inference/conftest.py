@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+import gpt2zh
+from gpt2zh.model.config import ModelConfig
+from gpt2zh.model.file import SavedModel
+from gpt2zh.model.gpt import GPT
+
+SHAPES = {"gpt2": {}, "modern": {"arch": "modern", "n_kv_head": 2, "position_scale": 2}}
+
+
+@pytest.fixture(scope="session")
+def tokenizer(packed):
+    return gpt2zh.load_tokenizer(packed)
+
+
+@pytest.fixture(params=SHAPES)
+def saved(request, tokenizer):
+    """Random weights that are large enough for every token and position to matter."""
+    torch.manual_seed(0)
+    config = ModelConfig(n_layer=2, n_head=4, n_embd=32, block_size=16, **SHAPES[request.param])
+    parameters = GPT(config, tokenizer.vocab_size).named_parameters()
+    return SavedModel(config, tokenizer, {name: p.detach() + 0.3 * torch.randn_like(p) for name, p in parameters})

@@ -1,0 +1,20 @@
+import json
+
+from gpt2zh.workflows.sample import compose_sample
+from tests.support.runs import MUON, command
+
+
+def test_eval_scores_text_and_pairs_and_finds_what_a_run_has_learnt_by_heart(new_run, sample_corpus, tmp_path):
+    run = new_run({**MUON, "train.steps": 120, "train.micro_batch_size": 8, "log.every": 50}).train()
+    sentence = compose_sample()[0][:20]
+    (pairs := tmp_path / "pairs.jsonl").write_text(
+        json.dumps({"sentence_good": sentence, "sentence_bad": sentence[::-1]})
+    )
+    arguments = [run.out, sample_corpus, "--limit=5", "--pairs", pairs, "--memorisation", run.out, "--samples=4"]
+    results = json.loads(command("gpt2zh", "eval", *arguments, "--json").stdout)
+    assert {"loss", "ppl", "bpb", "bpc", "tokens"} < results.keys() and results["documents"] == 5
+    assert abs(results["loss"] - run.series()[-1]) < 1 and results["pairs"]["accuracy"] == 1
+    stretches = results["memorisation"]["stretches"]
+    assert stretches and all(stretch["text"] in "\0".join(compose_sample()[:200]) for stretch in stretches)
+    printed = command("gpt2zh", "eval", *arguments).stdout
+    assert f"{results['bpb']:.4f}" in printed and "100.0%" in printed and f"{stretches[0]['position']:,}" in printed
