@@ -10,7 +10,7 @@ _TUNED_WIDTH, _TUNED_TOKENS = 256, 4096
 _FINE_TUNING_SHARE = 0.2
 
 
-def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int, *, fine_tuning: bool) -> None:
+def fill_rates(optim: OptimConfig, width: int, batch_tokens: int, steps: int, *, fine_tuning: bool = False) -> None:
     """Derive each setting that was left open. The other rates follow `lr`, so it is one dial for all."""
     narrowness = math.sqrt(_TUNED_WIDTH / width)
     share = _FINE_TUNING_SHARE if fine_tuning else 1
