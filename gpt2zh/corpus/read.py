@@ -78,11 +78,11 @@ class Reader:
                     source = (folder or ".") if folder in crowds or number >= _CROWD else inner_name
                     self.readings.append(reading := Reading(inner_name))
                     where = f"{path}{inner_name.removeprefix(name)}"
-                    yield reading, self._documents_of(content, reading, source, where), file, finished
+                    yield reading, self._documents_of(file, content, reading, source, where), file, finished
             finished += file.size
 
     def _documents_of(
-        self, content: Stream | Unreadable, reading: Reading, source: str, where: str
+        self, file: InputFile, content: Stream | Unreadable, reading: Reading, source: str, where: str
     ) -> Iterator[Document]:
         name, line, continues, first_problem = reading.file, 0, False, ""
         markup: Markup = "unknown"
@@ -96,12 +96,12 @@ class Reader:
                     reading.bad_records += 1
                     first_problem = first_problem or f"Line {line}: {problem}"
                 yield Document(text, source, line, problem, name, continues, markup)
-            if content.file.damaged:
+            if file.damaged:
                 raise Unreadable(DAMAGED)
         except Unreadable as error:
             reason = without_surrogates(str(error))
-            if isinstance(content, Stream) and content.file.damaged:
-                reason, content.file.damaged = DAMAGED, False
+            if file.damaged:
+                reason, file.damaged = DAMAGED, False
             if not line:
                 reading.skipped = reason
                 self._warnings.append(f"Skipped {where}: {reason}.")

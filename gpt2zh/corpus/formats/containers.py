@@ -189,11 +189,17 @@ def _zip_path(entry: zipfile.ZipInfo) -> str:
 def _tar_members(stream: Stream, name: str) -> Members:
     file: Any = stream
     with tarfile.open(fileobj=file, mode="r|", encoding="utf-8") as archive:
-        for entry in archive:
+        while entry := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
             path = decode_name(entry.name.encode(errors="surrogateescape")).removeprefix("./")
             if entry.isfile() and not _is_hidden(path):
                 inner = Stream(archive.extractfile(entry), stream.file, packed=entry.issparse())
                 yield f"{name}/{path}", inner
+    # tarfile takes a cut between two files for the end, and stops short of the checksum.
+    while stream.read(1 << 20):
+        pass
+    if stream.file.damaged:
+        raise Unreadable(DAMAGED)
 
 
 def _is_hidden(path: str) -> bool:

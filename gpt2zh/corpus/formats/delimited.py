@@ -38,11 +38,14 @@ class _Row(NamedTuple):
 def find_table(text: Text, claimed: str | None) -> Table | None:
     """Verse has a comma in every line too, so rows of one width are not enough. `claimed` is csv, tsv or None."""
     lines = text.head_lines(2000)
+    if not text.is_short or len(lines) == 2000:  # The last of them may be inside a cell.
+        quotes = itertools.accumulate(line.count('"') for line in lines)
+        lines = lines[: max((number for number, count in enumerate(quotes, 1) if count % 2 == 0), default=1)]
     tables = [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed))]
     if tables:
         return max(tables, key=lambda found: found[0])[1]
     name = lines[0].strip().strip('"')
-    if name_of(name) in TEXT_NAMES and (claimed or name.islower()):
+    if name_of(name) in TEXT_NAMES and (claimed or (name.islower() and len(name) > 1)):
         return Table("\t" if claimed == "tsv" else ",", [name], 2)
     return None
 
@@ -98,7 +101,7 @@ def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading)
     width = len(table.columns)
     lines = itertools.islice(whole_lines(text.chunks), table.first_line - 1, None)
     rows = _rows(lines, table.delimiter, width, table.first_line)
-    first = list(itertools.islice(rows, SAMPLE_RECORDS if text.is_short else 20))
+    first = list(itertools.islice(rows, min(SAMPLE_RECORDS, text.head.count("\n") + 1)))
     sample = [dict(zip(table.columns, row.cells, strict=False)) for row in first if row.cells]
     picker = Picker(sample, given, reading)
     for line, raw, cells in itertools.chain(first, rows):
@@ -110,7 +113,7 @@ def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading)
         if len(cells) > width and table.columns[-1] in picker.tree:  # Text that was written without quotes
             cells[width - 1 :] = [table.delimiter.join(cells[width - 1 :])]
         if len(cells) != width:
-            yield bad_record(raw, line, f"it has {len(cells)} columns, not {width}")
+            yield bad_record(raw, line, f"it should have {width} columns, and has {len(cells)}")
         elif cells != table.columns:  # Files joined with `cat` repeat their header.
             yield from picker.records(dict(zip(table.columns, cells, strict=True)), line)
 

@@ -13,7 +13,8 @@ _WIDE_NAMES = ("utf-16", "utf-32")
 _WIDE = ("utf-16-le", "utf-16-be")
 # A reading is sure when it is 2 ** SURE_BITS times likelier than any other.
 SURE_BITS = 12
-_SAMPLE_BYTES = 1 << 14
+# The short one nearly always settles it, and a corpus may have a million files.
+_SAMPLE_BYTES, _LONG_SAMPLE_BYTES = 1 << 10, 1 << 15
 # UTF-32's little-endian mark starts with UTF-16's.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -89,7 +90,7 @@ def encoding_of_start(data: bytes, named: str | None) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return encoding
-    sample = data[:4096]
+    sample = data[:_SAMPLE_BYTES]
     # Interrupted downloads end in zeros.
     filled = sample.rstrip(b"\0") or sample
     controls = len(filled) - len(filled.translate(None, _CONTROLS))
@@ -108,13 +109,18 @@ def encoding_of_start(data: bytes, named: str | None) -> str | None:
 
 def narrow_encoding(data: bytes, named: str | None) -> str:
     """The encoding of the first bytes that go beyond ASCII. `named` is for when they do not show it."""
-    sample = re.sub(rb"([\0-\x7f]{2})[\0-\x7f]{6,}", rb"\1\n", data)[:_SAMPLE_BYTES]
-    if _is_utf8(sample) and not _may_be_gb(sample):
+    if _is_utf8(start := data[:_SAMPLE_BYTES]) and is_chinese(decode(start, "utf-8")):
         return "utf-8"
-    found = None if _is_utf8(sample) else likeliest(sample, NARROW, SURE_BITS)
+    # Long runs of ASCII say nothing. Their first bytes may end a character.
+    dense = re.sub(rb"[\0-\x7f]{8,}", lambda run: run[0][:2] + b"\n", data)
     named = None if named and named.startswith(_WIDE_NAMES) else named
-    if found and named in (None, *NARROW) and has_chinese(decode(sample, found)):
-        return found
+    for sample in (dense[:_SAMPLE_BYTES], dense[:_LONG_SAMPLE_BYTES]):
+        is_utf8 = _is_utf8(sample)
+        if is_utf8 and not _may_be_gb(sample):
+            return "utf-8"
+        found = None if is_utf8 else likeliest(sample, NARROW, SURE_BITS)
+        if found and named in (None, *NARROW) and has_chinese(decode(sample, found)):
+            return found
     if named:
         text = decode(sample, named)
         if len(BAD_BYTE.findall(text)) > 2 + len(text) / 10:
@@ -122,7 +128,7 @@ def narrow_encoding(data: bytes, named: str | None) -> str:
         return named
     if (declared := _declared(data)) and not BAD_BYTE.search(new_decoder(declared).decode(sample)):
         return declared
-    if len(BAD_BYTE.findall(decode(sample, "utf-8"))) <= max(1, len(data) / 1000) and not _is_utf8(sample):
+    if len(BAD_BYTE.findall(decode(sample, "utf-8"))) <= max(1, len(data) / 1000) and not is_utf8:
         return "utf-8"  # ASCII with a stray byte
     raise Unreadable(f"its encoding is in doubt. {_ASK}")
 

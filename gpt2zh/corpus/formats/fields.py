@@ -60,7 +60,7 @@ def choose(records: Sequence[Any], *, guess: bool = True) -> list[FieldPath]:
         bodies = [main]
     elif guess and (guesses := [path for path in weights if path in prose_like]):
         main = max(guesses, key=weights.__getitem__)
-        bodies = [path for path in guesses if path[:-1] == main[:-1] and 2 * weights[path] >= weights[main]]
+        bodies = [path for path in guesses if path[:-1] == main[:-1] and 4 * weights[path] >= weights[main]]
     else:
         return []
     if name_of(main[-1]) == "context":  # A passage for reading tests is whole without its questions.

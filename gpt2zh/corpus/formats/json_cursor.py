@@ -15,7 +15,8 @@ PIECE_CHARACTERS = 1 << 18
 MOST_NESTING = 500
 # More than any number, literal or escaped pair needs.
 _MARGIN = 100
-_SPACE = re.compile("[ \n\t\r\ufeff\0\x1a]*")
+# With comment lines, a chat's code fences, and the byte order marks of files that were joined.
+SPACE = re.compile(r"[ \n\t\r\ufeff\0\x1a]*(?:(?://|```)[^\n]*\s*)*")
 # Crawlers write NaN and raw tabs, and this takes both.
 _scan = json.JSONDecoder(strict=False).scan_once  # type: ignore[attr-defined]
 
@@ -62,7 +63,7 @@ class Cursor:
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
         while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            self._at = SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at + _MARGIN <= len(self._text) or self._ended:
                 return self._text[self._at : self._at + 1]
             self._hold(_MARGIN)

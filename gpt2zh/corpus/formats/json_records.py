@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from gpt2zh.corpus.document import Reading
 from gpt2zh.corpus.formats import fields
 from gpt2zh.corpus.formats.fields import FieldPath, Tree
-from gpt2zh.corpus.formats.json_cursor import MOST_NESTING, Big, Cursor, Invalid, TooDeep, Unfinished, start_of_value
+from gpt2zh.corpus.formats.json_cursor import (
+    MOST_NESTING,
+    WHOLE_CHARACTERS,
+    Big,
+    Cursor,
+    Invalid,
+    TooDeep,
+    Unfinished,
+    start_of_value,
+)
 from gpt2zh.corpus.formats.json_shape import is_a_record_each, is_record, metadata_keys
 from gpt2zh.corpus.formats.picker import SAMPLE_RECORDS, Picker
 from gpt2zh.corpus.formats.text import HEAD_CHARACTERS, Record, Text, bad_record, in_parts, without_surrogates
@@ -30,6 +39,10 @@ def read_json(text: Text, given: Sequence[str], reading: Reading) -> Iterator[Re
     a_record_each = is_a_record_each(text)
     paths = [fields.parse_path(field) for field in given]
     sample, first = _sample(text.head, a_record_each, paths)
+    if len(sample) < 3 and not text.is_short:  # The field with the text may be yet to come.
+        text.lengthen_head(WHOLE_CHARACTERS)
+        a_record_each = is_a_record_each(text)
+        sample, first = _sample(text.head, a_record_each, paths)
     reading.layout = "JSON Lines" if first == _Place() else "JSON"
     picker = Picker(sample, given, reading, first.under)
     if first.written:
@@ -69,9 +82,10 @@ def _sample(head: str, a_record_each: bool, paths: Sequence[FieldPath]) -> tuple
         places.append(place)
         try:
             values.append(cursor.value())
-        except (Invalid, Big) as problem:
-            if isinstance(problem, Unfinished | Big):
-                values.append(start_of_value(cursor.ahead(HEAD_CHARACTERS)))
+        except (Unfinished, Big):
+            values.append(start_of_value(cursor.ahead(WHOLE_CHARACTERS)))
+            break
+        except Invalid:
             _skip_damage(cursor, place)
     return values, places[0] if places else _Place()
 
@@ -98,11 +112,13 @@ def _places_in(cursor: Cursor, place: _Place, paths: Sequence[FieldPath]) -> Ite
         for _ in cursor.each_item():
             yield item
     elif first == "{" and len(place.under) < _DEEPEST_WRAPPER and not is_record(start := _look_ahead(cursor), paths):
-        metadata = metadata_keys(start, paths)
+        named = {path[0] for path in paths if path}
+        is_named = bool(named & start.keys())
+        metadata = start.keys() - named if is_named else metadata_keys(start)
         openers = {_OPENERS.get(type(start[key])) for key in start.keys() - metadata}
         is_map = len(start) - len(metadata) > 1
         for key in cursor.each_key():
-            if key in metadata or cursor.peek() not in openers:
+            if key in metadata or (is_named and key not in named) or cursor.peek() not in openers:
                 for _ in _strings(cursor, {}):
                     pass
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpt2zh.corpus.formats.fields import KNOWN_NAMES, TEXT_NAMES, FieldPath, name_of, weight
-from gpt2zh.corpus.formats.json_cursor import Big, Cursor, Invalid
+from gpt2zh.corpus.formats.json_cursor import SPACE, Big, Cursor, Invalid
 from gpt2zh.corpus.formats.text import Text
 
 _STRING = r'"(?:[^"\\]++|\\.?)*+'
@@ -22,6 +22,9 @@ _PARTS = frozenset("段落 sections paragraphs sentences lines messages conversa
 
 def is_json(text: Text) -> bool:
     head = text.head.lstrip()
+    # A Markdown page may start with a sample of JSON too, but goes on after it.
+    if not head.startswith("```") or (head.count("```") == 2 and head.rstrip().endswith("```")):
+        head = SPACE.sub("", head, count=1)
     if _START.match(head) or _is_an_object_a_line(text):
         return True
     if head.startswith("["):
@@ -61,10 +64,8 @@ def is_record(value: dict[str, Any], given: Sequence[FieldPath]) -> bool:
     return not (are_ids and all(isinstance(item, str) for item in value.values()) and not KNOWN_NAMES & value.keys())
 
 
-def metadata_keys(wrapper: dict[str, Any], given: Sequence[FieldPath]) -> set[str]:
+def metadata_keys(wrapper: dict[str, Any]) -> set[str]:
     """The members of a wrapper that hold no records: its version, its count, its tags."""
-    if wanted := {path[0] for path in given if path} & wrapper.keys():
-        return wrapper.keys() - wanted
     bulks = {key: _bulk(item) for key, item in wrapper.items()}
     main = max(bulks, key=bulks.__getitem__)
     return {
@@ -84,7 +85,7 @@ def _shape(value: Any) -> tuple[type, ...]:
 
 def _is_an_object_a_line(text: Text) -> bool:
     """Its first lines may be damaged."""
-    lines = [line.strip() for line in text.head_lines(40) if line.strip()]
+    lines = [line.strip() for line in text.head_lines(40) if not SPACE.fullmatch(line)]
     objects = sum(line.startswith(('{"', '{ "')) and line.endswith("}") for line in lines)
     return len(lines) > 1 and 2 * objects >= len(lines) and not lines[0].endswith("[") and not lines[0].startswith("[{")
 

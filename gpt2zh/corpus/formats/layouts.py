@@ -65,7 +65,7 @@ def _told_by_start(text: Text, suffixes: set[str]) -> str | None:
     if _XML.match(text.head):
         raise Unreadable("it is XML. Save its text as JSON Lines; for a dump of Wikipedia, use wikiextractor")
     # A README may start with a centred logo, and a text with a stray tag.
-    is_markup = text.head.rstrip().endswith(">") or not text.is_short
+    is_markup = text.is_short and text.head.rstrip().endswith(">") and ".txt" not in suffixes
     if _FRAGMENT.match(text.head) and is_markup and not _is_markdown(text, suffixes):
         return "html"
     if suffixes & {".html", ".htm"} and re.search("</(?:p|div|body)>", text.head, re.IGNORECASE):

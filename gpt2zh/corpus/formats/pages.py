@@ -22,7 +22,7 @@ _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECAS
 _FURNITURE = re.compile(
     r"(?<![a-z])(?:(?:top|sub|main|site)?(?:nav|navbar|navigation|menu)|(?:bread)?crumbs?|side(?:bar)?|foot(?:er)?"
     r"|copyright|share|related|recommend|ads?|advert\w*|banner|toolbar|login|pager|pagination|toc|editsection"
-    r"|contentinfo|complementary|(?P<talk>comments?|reply))(?![a-z])"
+    r"|contentinfo|complementary|masthead|(?<![-_])header(?![-_])|(?P<talk>comments?|reply))(?![a-z])"
 )
 _SENTENCE_MARK = re.compile("[，。！？；、]|[,.!?] ")
 _WIDE = f"[{HANZI}\u3001-\u303f\uff01-\uff65“”‘’]"
@@ -126,6 +126,8 @@ def _lay_out(body: LexborNode) -> tuple[list[_Line], list[_Box]]:
             elif tag in _BLOCKS:
                 end_line()
                 names = " ".join(attributes.get(name) or "" for name in ("id", "class", "role"))
+                if tag == "header" and not any(box.tag in ("article", "main", "section") for box in open_boxes):
+                    names += " header"
                 boxes.append(box := _Box(tag, re.sub("(?<=[a-z])(?=[A-Z])", " ", names).lower(), len(lines)))
                 if open_boxes:
                     open_boxes[-1].children.append(box)

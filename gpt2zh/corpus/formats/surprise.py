@@ -39,7 +39,9 @@ def bits(text: str) -> np.ndarray:
 def is_chinese(text: str) -> bool:
     """Whether what `text` has beyond ASCII is common enough to be no accident."""
     each = _bits_beyond_ascii(text)
-    return bool(each.size and each.mean() < _MOST_BITS)
+    # Verse has rarer characters, and commas that Korean and Japanese lack.
+    most = _MOST_BITS + 1.5 * (30 * text.count("，") > each.size)
+    return bool(each.size and each.mean() < most)
 
 
 def has_chinese(text: str) -> bool:

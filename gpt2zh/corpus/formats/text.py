@@ -42,14 +42,21 @@ class Text:
     """Its head can be looked at, and then all of it read once."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
-        first: list[str] = []
-        size = 0
-        while size < HEAD_CHARACTERS and (chunk := next(chunks, None)) is not None:
-            first.append(chunk)
-            size += len(chunk)
-        self.head = "".join(first)
-        self.is_short = size < HEAD_CHARACTERS
-        self.chunks = filter(None, itertools.chain(first, chunks))
+        self.head, self.is_short = "", False
+        self._rest = filter(None, chunks)
+        self._first: list[str] = []
+        self.lengthen_head(HEAD_CHARACTERS)
+
+    def lengthen_head(self, size: int) -> None:
+        held = len(self.head)
+        while held < size and (chunk := next(self._rest, None)):
+            self._first.append(chunk)
+            held += len(chunk)
+        self.head, self.is_short = "".join(self._first), held < size
+
+    @property
+    def chunks(self) -> Iterator[str]:
+        return itertools.chain(self._first, self._rest)
 
     def head_lines(self, most: int) -> list[str]:
         lines = self.head.split("\n", most)

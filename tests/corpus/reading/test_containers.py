@@ -135,3 +135,9 @@ def test_progress_follows_the_bytes_of_one_big_file(write, monkeypatch):
     assert len(shown) > 3
     assert shown == sorted(shown)
     assert shown[-1] == file.stat().st_size
+
+
+def test_a_tar_that_fails_its_checksum_is_reported(write):
+    data = gzip.compress(tarred({"a": ONE.encode(), "b": bytes(100_000)}))
+    _, readings = read(write(data[:-8] + bytes(8)))
+    assert "damaged" in readings[-1].skipped

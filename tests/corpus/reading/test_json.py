@@ -172,3 +172,22 @@ def test_a_huge_record_is_stepped_through(write, small_buffers):
 @pytest.mark.parametrize("start", ["[第一章]", "[1] ", "{序}", '"走吧。"', '["走"]说', "[[渡口]]", "<document>", "<p>"])
 def test_prose_that_starts_like_data_is_prose_whatever_its_name(write, start):
     assert texts(write(f"{start}{ONE}\n{TWO}", "prose.json")) == [f"{start}{ONE}\n{TWO}"]
+
+
+@pytest.mark.parametrize("around", ["// exported on Monday\n{}", "```json\n{}\n```\n"])
+def test_json_may_have_a_comment_or_a_fence_around_it(write, around):
+    for shape in ("lines", "indented", "wrapped"):
+        assert texts(write(around.format(SHAPES[shape]([{"text": ONE}] * 2)))) == [ONE] * 2
+    page = f'```json\n{{"text": "甲"}}\n```\n{ONE}'
+    assert texts(write(page)) == [page]
+
+
+def test_the_text_may_come_after_a_long_field(write):
+    assert texts(write(jsonl({"raw": TWO * 20_000, "text": ONE}) * 2)) == [ONE] * 2
+
+
+def test_a_field_may_name_one_of_several_lists(write, small_buffers):
+    file = write(dumps({"train": [{"text": ONE}] * 20, "test": [{"text": TWO}]}))
+    assert texts(file) == [ONE] * 20 + [TWO]
+    assert texts(file, fields=["train[].text"]) == [ONE] * 20
+    assert texts(file, fields=["test[].text"]) == [TWO]

@@ -108,3 +108,8 @@ def test_parquet_that_cannot_be_read_says_why(write, parquet, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(UserError, match="pip install pyarrow"):
         texts(parquet)
+
+
+def test_a_cell_may_hold_a_book(write):
+    book = f"{ONE}\n" * 15_000
+    assert texts(write("id,content\n" + f'1,"{book}"\n' * 2)) == [book] * 2

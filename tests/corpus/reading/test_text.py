@@ -96,6 +96,7 @@ PAGES = {
     f'<div class="side-bar">{ONE}</div><div id="comments"><p>{TWO * 9}</p></div></div>',
     "tables": f"<form><table><tr><td>{MENU}</td></tr><tr><td><h1>题目</h1>{ONE}<br>{TWO}<br><br>{THREE}</td></tr>"
     "<tr><td><div>版权所有 某某网站</div></td></tr></table></form>",
+    "headed": f'<header>某某网站，欢迎光临。</header><div id="header">今天是晴天，有风。</div><h1>题目</h1>{ARTICLE}',
     "bare": f'<h1>题目</h1><script>var a = "{ONE}";</script><!-- {ONE} --><p hidden>{ONE}</p>{ARTICLE}<p>{MENU}</p>',
     "sections": f"<h1>题目</h1><div><p>{ONE}</p></div><div><p>{TWO}</p></div><div>{THREE}</div>",
 }
