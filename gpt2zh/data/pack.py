@@ -134,7 +134,7 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
 
 @functools.lru_cache(1)
 def _saved_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
-    """Loaded once by each worker: to send it along with every batch would cost more than the encoding."""
+    """Each worker loads its own, since not every kind survives pickling."""
     return load_tokenizer(folder)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpt2zh
+from benchmarks.token_data import sparse_folder
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
@@ -89,3 +90,10 @@ def test_a_nanogpt_folder_trains_to_a_model_that_knows_its_characters(new_run, t
     run = new_run({"data.path": tmp_path, "eval.every": 30, "train.steps": 30, "optim.lr": 0.01}).train()
     assert run.series("val/loss")[0] < 0.5
     assert gpt2zh.load(run.out).generate("春夏", max_new_tokens=4, temperature=0) == "春夏秋冬春夏"
+
+
+@pytest.mark.drill
+def test_a_run_starts_on_a_hundred_billion_tokens_in_thousands_of_shards(new_run, tmp_path):
+    settings = {"data.path": sparse_folder(tmp_path / "data", 10**11, 5 * 10**7), "eval.every": 8}
+    run = new_run(settings).train()
+    assert "100,000,000,000 tokens" in run.output and run.steps("val/loss") == [8]
