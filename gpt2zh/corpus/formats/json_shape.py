@@ -23,8 +23,9 @@ _PARTS = frozenset("段落 sections paragraphs sentences lines messages conversa
 def is_json(text: Text) -> bool:
     head = text.head.lstrip()
     # A Markdown page may start with a sample of JSON too, but goes on after it.
-    if not head.startswith("```") or (head.count("```") == 2 and head.rstrip().endswith("```")):
-        head = SPACE.sub("", head, count=1)
+    if head.startswith("```") and not (head.count("```") == 2 and head.rstrip().endswith("```")):
+        return False
+    head = SPACE.sub("", head, count=1)
     if _START.match(head) or _is_an_object_a_line(text):
         return True
     if head.startswith("["):
