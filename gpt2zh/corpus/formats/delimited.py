@@ -35,22 +35,25 @@ class _Row(NamedTuple):
     cells: list[str] | None
 
 
-def find_table(text: Text, claimed: str | None) -> Table | None:
+def find_table(text: Text, claimed: str | None, given: Sequence[str]) -> Table | None:
     """Verse has a comma in every line too, so rows of one width are not enough. `claimed` is csv, tsv or None."""
     lines = text.head_lines(2000)
     if not text.is_short or len(lines) == 2000:  # The last of them may be inside a cell.
         quotes = itertools.accumulate(line.count('"') for line in lines)
         lines = lines[: max((number for number, count in enumerate(quotes, 1) if count % 2 == 0), default=1)]
-    tables = [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed))]
+    known = KNOWN_NAMES | set(map(name_of, given))
+    tables = [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed, known))]
     if tables:
         return max(tables, key=lambda found: found[0])[1]
     name = lines[0].strip().strip('"')
-    if name_of(name) in TEXT_NAMES and (claimed or (name.islower() and len(name) > 1)):
+    if name in given or (name_of(name) in TEXT_NAMES and (claimed or (name.islower() and len(name) > 1))):
         return Table("\t" if claimed == "tsv" else ",", [name], 2)
     return None
 
 
-def _as_table(lines: list[str], delimiter: str, claimed: str | None) -> tuple[tuple[bool, bool, float], Table] | None:
+def _as_table(
+    lines: list[str], delimiter: str, claimed: str | None, known: frozenset[str]
+) -> tuple[tuple[bool, bool, float], Table] | None:
     """With how sure it is."""
     if not any(delimiter in line for line in lines[: 2 * _ROWS_ABOVE_HEADER]):
         return None
@@ -62,9 +65,7 @@ def _as_table(lines: list[str], delimiter: str, claimed: str | None) -> tuple[tu
         body = [row for _, row in rows[index + 1 :]]
         fit = sum(len(row) == len(cells) for row in body) / len(body) if body else 1
         if sum(map(bool, cells)) > 1 and all(map(_COLUMN_NAME.fullmatch, cells)):
-            is_known = not KNOWN_NAMES.isdisjoint(
-                name_of(cell) for cell in cells if len(cell) > 1 or not cell.isascii()
-            )
+            is_known = not known.isdisjoint(name_of(cell) for cell in cells if len(cell) > 1 or not cell.isascii())
             # A table further down, or one drawn with bars, is part of an article.
             is_whole = claimed or (fit >= 0.5 and not index and delimiter != "|") or (fit >= 0.9 and all(cells))
             is_regular = fit >= 0.5 if claimed else fit >= 0.9 and not any(cell[:1] == " " for cell in cells)

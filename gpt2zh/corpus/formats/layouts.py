@@ -43,7 +43,7 @@ def read_records(stream: Stream, reading: Reading, settings: ReadSettings) -> It
     if layout == "html":
         reading.layout = HTML
         return read_page(text)
-    if layout in (None, "csv", "tsv") and (table := _table(text, layout, suffixes)):
+    if layout in (None, "csv", "tsv") and (table := _table(text, layout, suffixes, settings.fields)):
         reading.layout = "TSV" if table.delimiter == "\t" else "CSV"
         return read_table(text, table, settings.fields, reading)
     unit: str = settings.document_per
@@ -73,9 +73,9 @@ def _told_by_start(text: Text, suffixes: set[str]) -> str | None:
     return None
 
 
-def _table(text: Text, forced: str | None, suffixes: set[str]) -> Table | None:
+def _table(text: Text, forced: str | None, suffixes: set[str], fields: list[str]) -> Table | None:
     claimed = forced or next((name for name in ("csv", "tsv") if f".{name}" in suffixes), None)
-    table = find_table(text, claimed)
+    table = find_table(text, claimed, fields)
     return table or (Table("\t" if forced == "tsv" else ",", ["1"], 1) if forced else None)
 
 

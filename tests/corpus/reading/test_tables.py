@@ -113,3 +113,8 @@ def test_parquet_that_cannot_be_read_says_why(write, parquet, monkeypatch):
 def test_a_cell_may_hold_a_book(write):
     book = f"{ONE}\n" * 15_000
     assert texts(write("id,content\n" + f'1,"{book}"\n' * 2)) == [book] * 2
+
+
+def test_a_given_field_shows_the_header(write):
+    assert texts(write("上联,下联\n山高,水长\n风来,云去\n"), fields=["下联"]) == ["水长", "云去"]
+    assert texts(write(f'评语\n"{ONE}\n{TWO}"\n'), fields=["评语"]) == [f"{ONE}\n{TWO}"]
