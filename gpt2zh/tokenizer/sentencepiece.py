@@ -11,6 +11,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.base import Tokenizer
+from gpt2zh.tokenizer.sample import count_characters
 from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK, Piece, convert, piece_name
 
 LOSSLESS: dict[str, Any] = {
@@ -30,6 +31,7 @@ LOSSLESS: dict[str, Any] = {
 FIXED_PIECES = 259
 # Characters get a piece each until this share of the text is covered. The rest are spelt in bytes.
 COVERAGE = 0.9995
+_LEAST_COVERAGE = 0.995
 # The trainer sees a clause at a time, so a piece may end in its punctuation and never goes on past it: a prompt
 # that ends there is cut as in training. It silently drops a line of over 4,192 bytes, or with its reserved ▅.
 _CLAUSE = re.compile("[^，。！？\r\n\0▅]{1,1000}[，。！？]?|[，。！？]")
@@ -107,10 +109,12 @@ def _piece_bytes(piece: Any) -> bytes:
     return b"" if piece.type in _SPECIAL else piece_name(piece).encode()
 
 
-def train_sentencepiece(texts: Iterable[str], vocab_size: int, model_type: str = "bpe") -> SentencePieceTokenizer:
+def train_sentencepiece(
+    texts: Iterable[str], vocab_size: int, model_type: str = "bpe", coverage: float | None = None
+) -> SentencePieceTokenizer:
     """The vocabulary is smaller than asked where the text has too few pieces, and larger where its alphabet is."""
     texts = list(texts)
-    options = {**LOSSLESS, "character_coverage": COVERAGE}
+    options = {**LOSSLESS, "character_coverage": coverage or _coverage(texts, vocab_size)}
     if model_type == "char":
         # This trainer takes the commonest characters, whether others are required or not.
         options |= {"character_coverage": 1, "user_defined_symbols": ["\n", SPACE_MARK], "required_chars": ""}
@@ -130,8 +134,16 @@ def train_sentencepiece(texts: Iterable[str], vocab_size: int, model_type: str =
         )
     except RuntimeError as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-            return train_sentencepiece(texts, int(needed[1]), model_type)
+            return train_sentencepiece(texts, int(needed[1]), model_type, options["character_coverage"])
         if "empty()" in str(error):
             raise UserError("The corpus has no text that a tokenizer can learn from. Check the files.") from None
         raise
     return SentencePieceTokenizer(model.getvalue())
+
+
+def _coverage(texts: list[str], vocab_size: int) -> float:
+    """Rare hanzi would crowd the words out of a small vocabulary, so characters get about half of it."""
+    counts = count_characters(texts)
+    del counts["\n"], counts["\r"], counts["\0"]
+    covered = sum(count for _, count in counts.most_common(max(vocab_size // 2, 0))) / max(counts.total(), 1)
+    return min(max(covered, _LEAST_COVERAGE), COVERAGE)

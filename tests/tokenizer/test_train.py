@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer import train
 from gpt2zh.tokenizer.sample import sample_evenly
+from gpt2zh.tokenizer.sentencepiece import train_sentencepiece
 from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.tokenizer.train import TRAINERS, suitable_size, train_tokenizer
 
@@ -166,3 +167,13 @@ def test_the_three_commands_work_on_a_named_field_and_encoding(texts, tmp_path):
     (score,) = json.loads(run("compare", tmp_path / "out", "--text", tmp_path / "gbk.jsonl", "--json", *reading))
     assert (score["tokens"], score["unchanged_rate"]) == (sum(map(len, texts)), 1)
     assert "merges.txt" in run("export", tmp_path / "out", "--out", tmp_path / "exported")
+
+
+def test_rare_hanzi_leave_room_for_words_in_a_small_vocabulary():
+    rng = random.Random(0)
+    words = ["".join(chr(0x4E00 + rng.randrange(100)) for _ in range(2)) for _ in range(300)]
+    texts = ["，".join(rng.choices(words, k=50_000)), "，".join(chr(0x6000 + index) for index in range(500))]
+    small, large = (train_sentencepiece(texts, size) for size in (700, 1400))
+    rare = [chr(0x6000 + index) for index in range(500)]
+    assert small.vocab_size == 700 and sum(len(small.encode(word)) == 1 for word in words) > 100
+    assert sum(len(small.encode(one)) == 1 for one in rare) < 300 < sum(len(large.encode(one)) == 1 for one in rare)
