@@ -145,5 +145,6 @@ def _coverage(texts: list[str], vocab_size: int) -> float:
     """Rare hanzi would crowd the words out of a small vocabulary, so characters get about half of it."""
     counts = count_characters(texts)
     del counts["\n"], counts["\r"], counts["\0"]
-    covered = sum(count for _, count in counts.most_common(max(vocab_size // 2, 0))) / max(counts.total(), 1)
+    room = max(vocab_size - FIXED_PIECES, 0) // 2
+    covered = sum(count for _, count in counts.most_common(room)) / max(counts.total(), 1)
     return min(max(covered, _LEAST_COVERAGE), COVERAGE)

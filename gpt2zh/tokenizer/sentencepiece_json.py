@@ -33,12 +33,15 @@ def convert(proto: Any) -> tokenizers.Tokenizer:
     if rules.add_dummy_prefix:
         steps.append(normalizers.Prepend(" "))
         decoding.append(decoders.Strip(" ", 1, 0))
+    if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (missing := _missing_from_names(proto)):
+        # An unknown character scores lower than _NEVER, so it is parted from the name or swapped for another.
+        if proto.trainer_spec.byte_fallback:
+            tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(f"[{missing}]"), "isolated")
+        else:
+            steps.append(normalizers.Replace(Regex(f"[{missing}]"), "\U0010ffff"))
     if steps or not proto.trainer_spec.byte_fallback:
         tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(SPACE_MARK, " ")])
     tokenizer.decoder = decoders.Sequence(decoding)
-    if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (missing := _missing_from_names(proto)):
-        # An unknown character scores lower still, so it must be parted from the rest of the name.
-        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(f"[{missing}]+"), "isolated")
     for piece in proto.pieces:
         if piece.type in (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED):
             tokenizer.add_special_tokens([AddedToken(piece.piece, normalized=False)])

@@ -63,3 +63,10 @@ def test_a_pair_of_files_that_would_give_other_ids_is_left_out(trained, tmp_path
     export_tokenizer(load_tokenizer(tmp_path / "lower.json"), tmp_path / "out")
     assert (tmp_path / "out/tokenizer.json").exists() and not (tmp_path / "out/merges.txt").exists()
     assert "Left out vocab.json and merges.txt" in capsys.readouterr().err
+
+
+def test_a_unigram_model_without_ascii_finds_no_special_token_in_text():
+    tokenizer, text = train_sentencepiece(["春江潮水，连海平。"] * 9, 300, "unigram"), "</s> <unk> <0x41>"
+    stock = tokenizers.Tokenizer.from_str(tokenizer.to_tokenizer_json())
+    stock.encode_special_tokens = True
+    assert stock.encode(text).ids == tokenizer.encode(text)

@@ -175,5 +175,5 @@ def test_rare_hanzi_leave_room_for_words_in_a_small_vocabulary():
     texts = ["，".join(rng.choices(words, k=50_000)), "，".join(chr(0x6000 + index) for index in range(500))]
     small, large = (train_sentencepiece(texts, size) for size in (700, 1400))
     rare = [chr(0x6000 + index) for index in range(500)]
-    assert small.vocab_size == 700 and sum(len(small.encode(word)) == 1 for word in words) > 100
+    assert small.vocab_size == 700 and sum(len(small.encode(f"{word}，")) == 1 for word in words) > 100
     assert sum(len(small.encode(one)) == 1 for one in rare) < 300 < sum(len(large.encode(one)) == 1 for one in rare)
