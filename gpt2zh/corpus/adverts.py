@@ -20,6 +20,7 @@ _SUSPECT = re.compile(
             *(f"{word}{_GAP}[网網阁閣]" for word in "文趣"),
             "本站|本书由|本書由|本书首|本书来|本章未|电子书|電子書|最新章|弹窗|彈窗|秒记|秒記|更多精|更多好",
             "版权|版權|正版|商业用|商業用|小时内删|小時內刪|网友提|網友提|月票|推荐票|公众号|公眾號|二维码",
+            f"天{_GAP}堂|xiaoshuo|上传之内容|书友|新网址|大家收藏|领红包",
             "阅读网|閱讀網|阅读请|请浏览|加微信|免费阅|免費閱|在线阅|TXT|txt",
         ]
     )
@@ -31,6 +32,10 @@ _SIMPLIFIED = str.maketrans(
 _NOISE = re.compile(f"[^a-z0-9{HANZI}]+")
 _HANZI = re.compile(f"[{HANZI}]")
 _ADDRESS = re.compile(r"(?:www|https?)[a-z0-9]{2,30}?(?:com|net|org|cn|cc|la|info|tw|me|top|xyz)")
+_DOMAIN = re.compile(r"[a-z0-9]\.(?:com|net|org|cn|cc|la)(?![a-z])")
+# The trade's own words, with no sentence around them.
+_WATERMARK = re.compile("(?=.*(?:txt|xiaoshuo))(?=.*(?:小.*说|xiaoshuo))(?:txt|xiaoshuo|com|net|[小说天堂网])+")
+_TAGGED_ADDRESS = re.compile(f"{_ADDRESS.pattern}(?:txt$|[a-z]*(?:xiaoshuo|小[a-z]*说))")
 _PLAIN_ADDRESS = re.compile(r"(?:www\.|://)[a-z0-9-]++\.[a-z]|WWW\.[A-Z0-9-]++\.[A-Z]")
 _SITE = re.compile("小说[网天]|文学[网城]|中文网|[下读看]书[网吧]|书[屋城吧]|阅读网|笔趣阁|作文网")
 _TRADE = re.compile("小说|电子书|txt|全本|最新章节|最新更新|在线阅读|免费|下载|书评|书籍|首发|手机阅读|更新最快")
@@ -41,6 +46,7 @@ _APPEAL = re.compile(
     "|本书(?:由|来自|首发).{0,30}(?:网|论坛|书屋|书城|www|txt).{0,20}(?:整理|制作|提供|首发|下载|转载|www)"
     "|本站(?:所有|所收|提供|不承担|网址|域名|地址)|[均皆]由网友(?:提供|上传)|购买正版|24小时内删除"
     "|仅供.{0,12}(?:学习|交流|试读|预览).{0,16}商业|侵犯.{0,4}[您你]的.{0,4}(?:版权|权益)|(?:电子书|本书|作品)版权[为归属].{0,10}所有"
+    "|用户上传之内容|欢迎广大书友|^最新网址|请大家收藏.{0,40}更新|欢迎您.{0,20}投(?:推荐|月)票|看书领红包|本作品来自互联网"
     "|^(?:ps)?.{0,8}求(?:月票|推荐票)|(?:扫码|扫描|长按|识别).{0,8}关注.{0,12}公众号|^(?:欢迎|请)关注.{0,12}公众号|加微信[a-z0-9]{5}"
 )
 _RULE = re.compile(r"\s*+[-=_*~—─━═－＝～☆★※]{10,}+\s*+")
@@ -73,15 +79,16 @@ def _is_advert(line: str) -> bool:
     # What someone in the text says is part of the text.
     if len(line) > _LONGEST_ADVERT or line.endswith(("”", "」")):
         return False
-    letters = _NOISE.sub("", unicodedata.normalize("NFKC", line).lower()).translate(_SIMPLIFIED)
+    plain = unicodedata.normalize("NFKC", line).lower()
+    letters = _NOISE.sub("", plain).translate(_SIMPLIFIED)
     hanzi = len(_HANZI.findall(letters))
-    address, site = _ADDRESS.search(letters), _SITE.search(letters)
+    address, site = _ADDRESS.search(letters) or _DOMAIN.search(plain), _SITE.search(letters)
     appeals = len(_APPEAL.findall(letters))
-    if appeals and (hanzi <= 40 * appeals or address):
+    if _WATERMARK.fullmatch(letters) or (appeals and (hanzi <= 40 * appeals or address)):
         return True
-    if address and hanzi <= 10 and len(letters) <= 60:
+    if address and hanzi <= 10 and len(letters) <= 60 and "](" not in line:
         disguised = "www" in letters and not _PLAIN_ADDRESS.search(line) and "`" not in line
-        if (site and not line.endswith("。")) or (disguised and hanzi <= 4) or _is_watermark(letters, address.end()):
+        if (site and not line.endswith("。")) or (disguised and hanzi <= 4) or _TAGGED_ADDRESS.match(letters):
             return True
     if site and hanzi <= 10 and len(letters) <= 30 and ("txt" in letters or _is_spaced_out(line, hanzi)):
         return True
@@ -89,11 +96,6 @@ def _is_advert(line: str) -> bool:
     about_books = bool(site or trade & {"小说", "电子书", "最新章节", "书评", "全本"})
     sells = _SALESMAN.search(letters) or not line.endswith("。")
     return bool(about_books and sells and len(trade) >= (2 if address else 4))
-
-
-def _is_watermark(letters: str, address_end: int) -> bool:
-    """An address, and then the trade's own words with no sentence around them."""
-    return letters.startswith(("www", "http")) and bool(re.search("xiaoshuo|小说|^txt$", letters[address_end:]))
 
 
 def _is_spaced_out(line: str, hanzi: int) -> bool:

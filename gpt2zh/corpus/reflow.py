@@ -3,7 +3,7 @@
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gpt2zh.corpus.document import HANZI
@@ -25,6 +25,8 @@ _OWN_LINE = re.compile(
     rf"[-*+>#]+ |[|•●◆■※①-⑳]|\d+[.)、．](?!\d)|[（(]{_NUMBER}[）)]|[一二三四五六七八九十]+、"
     rf"|第{_NUMBER}[章节節回卷条條]\s"
 )
+# Headings and table rows.
+_NEVER_WRAPPED = re.compile(rf"[#|]|第{_NUMBER}[章节節回卷]\s[^，。]*$")
 # In columns, of which a hanzi takes two.
 _NARROWEST, _WIDEST = 28, 200
 _SHORTEST_PASSAGE = 3
@@ -39,6 +41,7 @@ class _Line(NamedTuple):
 
 
 class _Wrapping(NamedTuple):
+    width: Callable[[str], int]
     # A line at least this wide was ended by the margin, and not by its author.
     full: float
     # A wider one was never wrapped.
@@ -107,7 +110,7 @@ def _passages(lines: list[str], cut: list[int]) -> Iterator[tuple[int, int]]:
 def _joined(raw_lines: list[str], wrapping: _Wrapping) -> list[str]:
     paragraphs: list[list[str]] = []
     previous = None
-    for line in _measure(raw_lines):
+    for line in _measure(raw_lines, wrapping.width):
         if previous and _continues(previous, line, wrapping):
             between_words = (previous.text[-1] + line.text[0]).isascii() and line.text[0].isalnum()
             paragraphs[-1] += [" " * between_words, line.text]
@@ -122,7 +125,9 @@ def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
     """The margin is where most of the lines that break off in mid-sentence end."""
     if len(cut) < 2:
         return None
-    widths = {number: _width(raw_lines[number].rstrip()) for number in cut}
+    # Editors wrap by columns, and scripts by characters.
+    width = min(_width, _width_if_all_wide, key=lambda width: _spread([width(raw_lines[n].rstrip()) for n in cut]))
+    widths = {number: width(raw_lines[number].rstrip()) for number in cut}
     margin = statistics.median_high(widths.values())
     slack = max(3, margin / 16) if len(cut) > 3 else 2
     at_margin = [number for number in cut if abs(widths[number] - margin) <= slack]
@@ -132,7 +137,7 @@ def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
     pauses = {tuple(map(len, _PUNCTUATION.split(raw_lines[number].strip()))) for number in at_margin[:20]}
     if len(pauses) < 2 or not any(_SENTENCE_END.search(raw_lines[number]) for number in at_margin):
         return None
-    beyond = [_width(line.rstrip()) - margin for line in raw_lines]
+    beyond = [width(line.rstrip()) - margin for line in raw_lines]
     if sum(excess > 2 * slack for excess in beyond) > len(at_margin) / 3:
         return None
     # A margin falls anywhere, and so mostly inside a clause. Free verse, with its short lines, breaks at pauses.
@@ -140,16 +145,18 @@ def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
     narrow = len(raw_lines[at_margin[0]].strip()) < 20
     if sum(end.isalnum() for end in ends) < (max(5, 0.7 * len(ends)) if narrow else 0.5 * len(ends)):
         return None
-    following = [lines[0] for number in at_margin[:200] if (lines := _measure(raw_lines[number + 1 : number + 4]))]
+    following = [
+        lines[0] for number in at_margin[:200] if (lines := _measure(raw_lines[number + 1 : number + 4], width))
+    ]
     if not following:
         return None
     indent = statistics.mode(line.indent for line in following)
     blanks_before = statistics.mode(line.blanks_before for line in following)
-    return _Wrapping(margin - max(5, margin / 10), 1.25 * margin, indent, blanks_before)
+    return _Wrapping(width, margin - max(5, margin / 10), 1.25 * margin, indent, blanks_before)
 
 
 def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
-    if line.blanks_before > wrapping.blanks_before or previous.text.startswith(("#", "|")):
+    if line.blanks_before > wrapping.blanks_before or _NEVER_WRAPPED.match(previous.text):
         return False
     full, broken_off = previous.width >= wrapping.full, _breaks_off(previous.text)
     if _OWN_LINE.match(line.text) and not (full and broken_off and line.text[0] not in "-*+>#|"):
@@ -167,15 +174,24 @@ def _breaks_off(line: str) -> bool:
     return bool(_UNFINISHED.match(line[-1:]) and _PUNCTUATION.search(line))
 
 
-def _measure(raw_lines: list[str]) -> list[_Line]:
+def _measure(raw_lines: list[str], width: Callable[[str], int]) -> list[_Line]:
     lines, blanks = [], 0
     for raw in raw_lines:
         if text := raw.strip():
             indent = _width(raw[: len(raw) - len(raw.lstrip())].expandtabs(4))
-            lines.append(_Line(raw, text, indent, indent + _width(text), blanks))
+            lines.append(_Line(raw, text, indent, width(raw.rstrip()), blanks))
         blanks = 0 if text else blanks + 1
     return lines
 
 
 def _width(text: str) -> int:
     return 2 * len(text) - len(text.encode("ascii", "ignore"))
+
+
+def _width_if_all_wide(text: str) -> int:
+    return 2 * len(text)
+
+
+def _spread(widths: list[int]) -> int:
+    middle = statistics.median_high(widths)
+    return sum(abs(width - middle) for width in widths)

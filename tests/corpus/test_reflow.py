@@ -70,3 +70,9 @@ def test_a_wrapped_letter_in_an_unwrapped_book_is_joined_alone():
 )
 def test_verse_lists_and_headings_stay_lines(lines):
     assert repair("\n".join(lines)).split("\n") == lines
+
+
+def test_lines_wrapped_by_characters_are_joined_whatever_their_width():
+    rng = random.Random(0)
+    whole = "".join("2024年10月" * rng.randint(0, 3) + paragraph(rng, 20) for _ in range(20))
+    assert repair("\n".join(wrapped(whole, 40))).replace(" ", "") == whole

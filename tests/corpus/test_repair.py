@@ -134,6 +134,8 @@ def test_only_markers_around_a_whole_record_go(raw, repaired):
         "渡^口_小.说/网",
         "t,Ｘt,小,说天,堂",
         "www.example.com 渡口书屋",
+        "渡口书屋 m.example.com",
+        "{小}{说}t.xt{天}{堂}",
         "渡口阁 www.example.la，最快更新江上最新章节！",
         "一秒记住【渡口网】，精彩小说无弹窗免费阅读！",
         "請記住本站域名：example.com",
@@ -161,6 +163,8 @@ def test_a_watermark_on_a_paragraph_takes_none_of_it():
         "把结果保存为 a.txt，再下载到本地。",
         "www 是万维网的缩写，com 是一种域名后缀。",
         "三味书屋",
+        "小说天堂",
+        "书友们都说这里是读小说的天堂。",
         "他买了一张月票，又去读电子书。",
     ],
 )
