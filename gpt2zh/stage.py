@@ -18,12 +18,13 @@ MANIFEST = "manifest.json"
 # What a run has in place of a manifest.
 RUN_RECORD = "run.json"
 _BOOKMARK = "bookmark.json"
-FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1, "tokenizer-export": 1}
+FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1, "tokenizer-export": 1, "export": 1}
 _MADE_BY = {
     "corpus": "gpt2zh clean",
     "tokenizer": "gpt2zh tokenizer train",
     "shards": "gpt2zh pack",
     "tokenizer-export": "gpt2zh tokenizer export",
+    "export": "gpt2zh export",
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from gpt2zh.cli import clean, convert, demo, doctor, evaluate, generate, pack, preview, run, tokenizer, train
+from gpt2zh.cli import clean, convert, demo, doctor, evaluate, export, generate, pack, preview, run, tokenizer, train
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
@@ -32,6 +32,7 @@ for command in (
     train.train,
     convert.convert,
     generate.generate,
+    export.export,
     doctor.doctor,
 ):
     app.command()(command)

@@ -129,9 +129,10 @@ def test_distilgpt2_by_its_hub_name():
     saved, text = open_model(name), "The quick brown fox jumps over the lazy dog. 动手学 GPT"
     ids = torch.tensor([saved.tokenizer.encode(text)])
     assert ids.tolist() == [transformers.AutoTokenizer.from_pretrained(name).encode(text)]
+    # In fp64, because its logits pass 100, where fp32's rounding alone makes differences of 1e-4.
     with torch.no_grad():
-        expected = transformers.AutoModelForCausalLM.from_pretrained(name)(ids).logits
-        torch.testing.assert_close(saved.build()(ids), expected, rtol=0, atol=1e-4)
+        expected = transformers.AutoModelForCausalLM.from_pretrained(name).double()(ids).logits
+        torch.testing.assert_close(saved.build().double()(ids), expected, rtol=0, atol=1e-9)
 
 
 def test_the_hub_is_asked_for_no_more_than_is_needed(folder, theirs, tmp_path, monkeypatch):

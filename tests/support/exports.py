@@ -14,6 +14,9 @@ from gpt2zh.model.file import SavedModel, weight_shapes, write_model_file
 from tests.support.runs import ROOT
 
 CORPUS = ROOT.parent / "shared" / "data" / "corpus"
+# As `tokenizer_named` knows them.
+TRAINED_KINDS = ["default", "unigram", "wordpiece", "bytebpe", "char"]
+FOREIGN_KINDS = ["nanogpt", "lossy", "llama", "openai", "bert", "bert as trained"]
 SHAPES = {
     "gpt2": {"dropout": 0.1},
     "modern": {"arch": "modern"},
@@ -45,4 +48,4 @@ def real_texts():
     """The starts of the first documents of every source."""
     if not CORPUS.is_dir():
         pytest.skip(f"needs the real text in {CORPUS}")
-    return [text[:1000] for file in find_files([CORPUS]) for text in islice(read_texts([file]), 8)]
+    return [text[:1000] for file in find_files([CORPUS]) for text in islice(read_texts([file], "read"), 8)]

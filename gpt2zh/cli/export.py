@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from gpt2zh.terminal import printable
+
+# llama.cpp's users know the first two as f32 and f16.
+_OTHER_NAMES = {"f32": "fp32", "f16": "fp16"}
+
+
+def export(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A model file, a run, a checkpoint, a Hugging Face folder or a hub name.")
+    ],
+    format: Annotated[Literal["hf", "gguf"], Option(help="A folder for transformers, or a file for llama.cpp.")],
+    out: Annotated[Path, Option(metavar="PATH", help="The folder or file to write.")],
+    dtype: Annotated[
+        Literal["f32", "f16", "bf16", "q8_0", "fp32", "fp16"],
+        Option(metavar="f32|f16|bf16|q8_0", case_sensitive=False, help="How the weights are stored; q8_0 is for gguf."),
+    ] = "f32",
+) -> None:
+    """Write a model for stock transformers or llama.cpp.
+
+    Example: gpt2zh export runs/demo --format gguf --dtype q8_0 --out demo.gguf
+    """
+    from gpt2zh.interop.gguf_export import export_gguf
+    from gpt2zh.interop.hf_export import export_hf
+
+    (export_hf if format == "hf" else export_gguf)(model, out, _OTHER_NAMES.get(dtype, dtype))
+    print(printable(str(out)))

@@ -1,0 +1,73 @@
+"""An export checks itself before it appears: against our own import, and against transformers."""
+
+from pathlib import Path
+
+import torch
+from tokenizers.models import Unigram
+
+from gpt2zh.errors import UserError
+from gpt2zh.interop.hf_import import import_folder
+from gpt2zh.model.file import SavedModel
+from gpt2zh.terminal import say
+
+LOGIT_TOLERANCE = 1e-4
+_MOST_POSITIONS = 256
+# What tokenizers tend to get wrong.
+_TEXTS = (
+    "春天来了，河边的柳树发了芽。她问：“你什么时候回来？”他没有回答……",
+    "  第2章　繁體字與ＡＢＣ（全角）\n\n\tGPT-2 has 124,439,808 weights; it's naïve.  \r\n",
+    "𠮷野家、龘、😀 def f(x): return x ** 2",
+    "<s>文本</s> <unk> [CLS] [SEP] <|endoftext|>",
+)
+
+
+def check_export(saved: SavedModel, folder: Path) -> None:
+    _check_import(saved, folder)
+    try:
+        import transformers
+    except ImportError:
+        say("Checked: the weights read back unchanged. To check ids and logits too: pip install transformers")
+        return
+    transformers.logging.disable_progress_bar()
+    theirs = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # For a unigram model the same pieces in another order are as likely, and each library rounds such ties its way.
+    unigram = isinstance(theirs.backend_tokenizer.model, Unigram)
+    ids = [saved.tokenizer.start_id]
+    for text in _TEXTS:
+        ids += (expected := saved.tokenizer.encode(text))
+        found = theirs(text, verbose=False).input_ids
+        if sorted(found) != sorted(expected) or (found != expected and not unigram):
+            raise _failed(f"transformers {transformers.__version__} gives other ids for {text!r}")
+    length = min(saved.config.block_size, _MOST_POSITIONS)
+    ids_BT = torch.tensor([(ids * length)[:length]])
+    with torch.no_grad():
+        ours = saved.build()(ids_BT)
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False).float()
+        gap, largest = (model(ids_BT).logits - ours).abs().max().item(), ours.abs().max().item()
+    # Logits in the hundreds, as OpenAI's GPT-2 has, differ by the tolerance from rounding alone.
+    if not gap <= LOGIT_TOLERANCE * max(1.0, largest / 10):
+        raise _failed(f"the logits of transformers {transformers.__version__} differ by {gap:.1e}")
+    say(
+        f"Checked: the weights read back unchanged, and transformers {transformers.__version__} gives the same ids, "
+        f"and logits within {gap:.1e} (the largest is {largest:.0f})."
+    )
+    if gap > LOGIT_TOLERANCE:
+        say(f"warning: That is over {LOGIT_TOLERANCE:.0e}, but within fp32's rounding of logits this large.")
+    if unigram:
+        say("warning: With a unigram tokenizer, transformers may order equally likely pieces differently.")
+
+
+def _check_import(saved: SavedModel, folder: Path) -> None:
+    back, vocab_size = import_folder(folder), saved.tokenizer.vocab_size
+    if back.tokenizer.fingerprint != saved.tokenizer.fingerprint:
+        raise _failed("it reads back with another tokenizer")
+    for name, weight in saved.weights.items():
+        rows = vocab_size if name in ("tokens.weight", "head.weight") else None
+        if not back.weights[name][:rows].equal(weight[:rows].float()):
+            raise _failed(f"{name} reads back changed")
+
+
+def _failed(reason: str) -> UserError:
+    return UserError(
+        f"The export failed its own check, so nothing was written: {reason}. Upgrade gpt2zh and transformers."
+    )

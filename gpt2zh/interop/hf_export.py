@@ -1,0 +1,64 @@
+"""Write a folder that stock transformers loads, with no remote code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gpt2zh.errors import UserError
+from gpt2zh.interop.hf_check import check_export
+from gpt2zh.interop.hf_import import CONFIG, FACTS_KEY
+from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
+from gpt2zh.interop.model_card import model_card
+from gpt2zh.interop.sources import MODEL_FILE, open_model
+from gpt2zh.model.file import DTYPES, SavedModel, write_tensors
+from gpt2zh.stage import Stage
+from gpt2zh.tokenizer.export import write_for_transformers
+from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
+
+
+def export_hf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
+    if dtype not in DTYPES:
+        raise UserError(f"Only GGUF has {dtype}. Use --format gguf, or --dtype f32, f16 or bf16.")
+    # No inputs are recorded: the folder is made to be published, and their paths are private.
+    with Stage("export", out, inputs=[], settings={"dtype": dtype}).writing() as (folder, _):
+        saved = open_model(source)
+        saved.cast(dtype)
+        write_tensors(to_hf_weights(saved), folder / MODEL_FILE, {"format": "pt", FACTS_KEY: json.dumps(saved.facts)})
+        _write_configs(saved, folder, dtype)
+        _write_tokenizer(saved, folder)
+        (folder / "README.md").write_text(model_card(saved, out.resolve().name), encoding="utf-8")
+        check_export(saved, folder)
+
+
+def _write_configs(saved: SavedModel, folder: Path, dtype: str) -> None:
+    tokenizer = saved.tokenizer
+    ids = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.eos_id}
+    # No pad_token_id here: Qwen3 would never train that token's embedding, and it also ends every document.
+    config = to_hf_config(saved.config) | ids | {"vocab_size": tokenizer.vocab_size}
+    _write_json(folder / CONFIG, config | {"torch_dtype": str(DTYPES[dtype]).removeprefix("torch.")})
+    sampling = {"do_sample": True, "temperature": 0.8, "top_k": 0, "top_p": 0.95}
+    limits = {
+        # transformers' GPT-2 fails past its context, so leave room for a prompt.
+        "max_new_tokens": max(min(200, saved.config.block_size // 2), 1),
+        "suppress_tokens": list(tokenizer.unused_ids) or None,
+    }
+    _write_json(folder / "generation_config.json", ids | {"pad_token_id": tokenizer.eos_id} | sampling | limits)
+
+
+def _write_tokenizer(saved: SavedModel, folder: Path) -> None:
+    tokenizer = saved.tokenizer
+    write_for_transformers(
+        tokenizer,
+        folder,
+        pad_token=tokenizer.token_names()[tokenizer.eos_id],
+        padding_side="left",
+        model_max_length=saved.config.block_size,
+        # GPT-2 would add the embeddings of token_type_ids to its input.
+        model_input_names=["input_ids", "attention_mask"],
+    )
+    # So that the import finds the very tokenizer that shards were packed with.
+    save_tokenizer(tokenizer, folder / SUBFOLDER)
+
+
+def _write_json(file: Path, content: dict[str, Any]) -> None:
+    file.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

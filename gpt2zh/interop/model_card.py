@@ -1,0 +1,77 @@
+"""The README.md of an export. It says only what the model itself records, and names no path."""
+
+import json
+
+from gpt2zh.model.file import SavedModel
+
+_FACTS = {
+    "step": "Training steps",
+    "tokens": "Tokens trained on",
+    "optimizer": "Optimizer",
+    "lr": "Peak learning rate",
+    "precision": "Training precision",
+    "averaged_steps": "Mean of the checkpoints at steps",
+    "val_loss": "Validation loss, nats a token",
+    "val_bpb": "Validation bits per byte",
+}
+_CARD = """\
+---
+language: zh
+library_name: transformers
+pipeline_tag: text-generation
+tags:
+- gpt2zh
+---
+
+# {title}
+
+{origin} It continues text, and was not tuned to follow instructions or for safety.
+
+| | |
+|---|---|
+{rows}
+
+```python
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+name = {name}
+tokenizer = AutoTokenizer.from_pretrained(name)
+model = AutoModelForCausalLM.from_pretrained(name)
+ids = tokenizer.encode("春天")
+# The tokenizer adds no token by itself. In training, this one stood before each document.
+inputs = tokenizer.pad({{"input_ids": [[model.config.bos_token_id, *ids]]}}, return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
+```
+"""
+
+
+def model_card(saved: SavedModel, name: str) -> str:
+    config, tokenizer = saved.config, saved.tokenizer
+    padding = (len(saved.weights["tokens.weight"]) - tokenizer.vocab_size) * config.n_embd * (2 if config.modern else 1)
+    rows = {
+        "Architecture": "Qwen3" if config.modern else "GPT-2",
+        "Parameters": sum(weight.numel() for weight in saved.weights.values()) - padding,
+        "Layers, heads, width": [config.n_layer, config.n_head, config.n_embd],
+        "Context in tokens": config.block_size,
+        "Tokenizer": f"{tokenizer.kind}, {tokenizer.vocab_size:,} tokens",
+        **{label: saved.facts[key] for key, label in _FACTS.items() if saved.facts.get(key) is not None},
+    }
+    if saved.facts.get("fine_tuned"):
+        origin = "A language model fine-tuned with gpt2zh. The training figures are those of the fine-tuning."
+    else:
+        origin = f"A language model {'pretrained' if saved.facts else 'exported'} with gpt2zh."
+    return _CARD.format(
+        title=_plain(name),
+        name=json.dumps(name.encode(errors="replace").decode(), ensure_ascii=False),
+        origin=origin,
+        rows="\n".join(f"| {label} | {_plain(value)} |" for label, value in rows.items()),
+    )
+
+
+def _plain(value: object) -> str:
+    """Names and facts may come from anyone, and must not act as Markdown or HTML."""
+    if isinstance(value, list):
+        return ", ".join(_plain(str(item)) for item in value)
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    return "".join(f"\\{c}" if c in "\\`*[]<>|&#" else c if c.isprintable() else " " for c in str(value))
