@@ -1,10 +1,8 @@
 """Files of ids, read as one sequence in constant memory."""
 
 import bisect
-import functools
 import itertools
-import os
-import weakref
+import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt2zh.errors import UserError
-
-# Over all streams of a process, and well below the usual limits of 256 and 1,024.
-_OPEN_FILES = 128
 
 
 def id_dtype(vocab_size: int) -> np.dtype[Any]:
@@ -46,30 +41,19 @@ class TokenStream:
         return ids
 
     def _read_shard(self, shard: int, start: int, count: int) -> NDArray[Any]:
-        """Up to `count` ids. Not through a memory map, whose pages would stay in the process's resident memory."""
-        file, width = self._files[shard], self._dtype.itemsize
-        opened = _open(self, file)
-        raw = os.pread(opened.descriptor, count * width, start * width)
-        ids = np.frombuffer(raw, self._dtype, len(raw) // width)
-        if not len(ids):
-            raise UserError(f"{file} has become shorter while in use. Restore it, then run the same command.")
+        """A map for this read alone: one that lasted would hold a file handle, and every page that it had touched."""
+        file = self._files[shard]
+        try:
+            ids = np.memmap(file, self._dtype, "r", start * self._dtype.itemsize, (count,))
+        except ValueError:
+            raise UserError(f"{file} has become shorter while in use. Restore it, then run the same command.") from None
+        # Fetch these pages in one go. Left to itself, the system would read megabytes around each sample.
+        assert isinstance(ids.base, mmap.mmap)
+        ids.base.madvise(mmap.MADV_RANDOM)
+        ids.base.madvise(mmap.MADV_WILLNEED)
         if ids.max() >= self._vocab_size:
             raise UserError(
                 f"{file} holds the id {ids.max():,}, and its tokenizer has only {self._vocab_size:,}. The file is "
                 "damaged or comes from another tokenizer. Copy it again, or pack the text with `gpt2zh pack`."
             )
         return ids
-
-
-class _OpenFile:
-    """Closed with its last reference, so that the cache never closes it under another thread's read."""
-
-    def __init__(self, file: Path) -> None:
-        self.descriptor = os.open(file, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)
-
-
-@functools.lru_cache(_OPEN_FILES)
-def _open(stream: TokenStream, file: Path) -> _OpenFile:
-    """By stream too, since a later one may find another file under the same name."""
-    return _OpenFile(file)

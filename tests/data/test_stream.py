@@ -14,13 +14,13 @@ def write_shard(file, ids):
     return file, len(ids)
 
 
-def test_thousands_of_shards_in_many_streams_and_threads_need_few_handles(tmp_path):
+def test_thousands_of_shards_in_many_streams_and_threads_keep_no_handle(tmp_path):
     shards = [write_shard(tmp_path / f"{index}.bin", range(3 * index, 3 * index + 3)) for index in range(2000)]
     streams, before = [TokenStream(shards, 6000) for _ in range(4)], psutil.Process().num_fds()
     with ThreadPoolExecutor(4) as pool:
         for ids in pool.map(lambda stream: stream.read(1, 5999), streams):
             assert ids.tolist() == list(range(1, 5999))
-    assert psutil.Process().num_fds() - before <= 128
+    assert psutil.Process().num_fds() <= before
 
 
 def test_reading_far_into_a_huge_file(tmp_path):
