@@ -151,7 +151,7 @@ def from_hf_config(theirs: Mapping[str, Any], source: str | Path) -> ModelConfig
         del found["activation_function"]
     for key, value in {**_fixed_settings(config), "rope_type": "linear"}.items():
         if found.get(key, value) != value:
-            raise _other_architecture(source, f"its {key} is {found[key]}, where ours is {value}")
+            raise _other_architecture(source, f"its {key} is {found[key]!r}, where ours is {value!r}")
     return config
 
 

@@ -185,7 +185,8 @@ def test_a_pickle_runs_no_code(folder, tmp_path, zipped):
     ("changes", "advice"),
     [
         ({"model_type": "bert"}, "lacks: its model_type is bert"),
-        ({"activation_function": "relu"}, "activation_function is relu, where ours is gelu_new"),
+        ({"activation_function": "relu"}, "activation_function is 'relu', where ours is 'gelu_new'"),
+        ({"n_inner": "64"}, "n_inner is '64', where ours is 64"),
         ({"n_inner": 48}, "n_inner is 48, where ours is 64"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx is True"),
         ({"n_layer": 1}, "has the weight h.1"),
