@@ -45,6 +45,14 @@ def given(fields: Fields, encoding: Encoding, layout: Layout, document_per: Docu
     return {key: value for key, value in flags.items() if value}
 
 
+def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The inputs, and the KEY=VALUE words."""
+    overrides = [word for word in map(str, arguments) if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
+    if not (inputs := [word for word in arguments if word not in overrides]):
+        raise UserError("No text was named. Give files or folders before any KEY=VALUE.")
+    return inputs, overrides
+
+
 def parse_cleaning(
     arguments: list[str], config: Path | None, flags: dict[str, Any]
 ) -> tuple[list[str], "CleanSettings"]:
@@ -52,8 +60,6 @@ def parse_cleaning(
     from gpt2zh.corpus.settings import load_settings
     from gpt2zh.settings import read_overrides
 
-    overrides = [word for word in map(str, arguments) if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
-    if not (inputs := [word for word in arguments if word not in overrides]):
-        raise UserError("No text was named. Give files or folders before any KEY=VALUE.")
+    inputs, overrides = split_arguments(arguments)
     reading = {f"read.{key}": value for key, value in flags.items()}
     return inputs, load_settings(config, read_overrides(overrides) | reading)

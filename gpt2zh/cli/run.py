@@ -1,11 +1,9 @@
-import os
-import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given
+from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given, parse_cleaning, split_arguments
 from gpt2zh.terminal import printable
 
 
@@ -25,14 +23,11 @@ def run(
 
     Example: gpt2zh run my_texts/ --out runs/mine train.steps=2000 clean.convert=simplified
     """
-    from gpt2zh.corpus.settings import load_settings
-    from gpt2zh.settings import read_overrides
     from gpt2zh.workflows.run import run_all
 
-    overrides = [word for word in arguments if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
-    inputs = [word for word in arguments if word not in overrides]
+    inputs, overrides = split_arguments(arguments)
     training = [word for word in overrides if not word.startswith("clean.")]
-    cleaning = read_overrides(word.removeprefix("clean.") for word in overrides if word not in training)
-    cleaning |= {f"read.{key}": value for key, value in given(fields, encoding, layout, document_per).items()}
-    if model := run_all(inputs, out, config, training, ranks, load_settings(None, cleaning)):
+    for_clean = [*inputs, *(word.removeprefix("clean.") for word in overrides if word not in training)]
+    _, cleaning = parse_cleaning(for_clean, None, given(fields, encoding, layout, document_per))
+    if model := run_all(inputs, out, config, training, ranks, cleaning):
         print(printable(str(model)))
