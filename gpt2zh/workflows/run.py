@@ -43,8 +43,6 @@ def run_all(
     cleaning: CleanSettings | None = None,
 ) -> Path | None:
     """Returns the model file, or None if training was stopped before its end."""
-    if not inputs:
-        raise UserError("No text was named. Give files or folders first: gpt2zh run my_texts/ --out DIR")
     overrides = read_overrides(arguments)
     if taken := {"out_dir", "data.path"} & overrides.keys():
         raise UserError(f"`run` sets {min(taken)} itself, from --out. To train on packed data, use `gpt2zh train`.")
