@@ -1,17 +1,21 @@
 """A BPE as two files: vocab.json and merges.txt."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models
+from tokenizers import AddedToken, decoders, models
 
 from gpt2zh.tokenizer.bytebpe import CHARACTER_OF_BYTE, byte_level
 from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK
 
 VOCAB, MERGES = "vocab.json", "merges.txt"
 _HEADER = "#version: 0.2"
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+# Some vocabularies are padded with a few pieces that no merge makes.
+_MOST_STRAYS = 8
 
 
 def read_merges(vocabulary: dict[str, int], lines: list[str]) -> tokenizers.Tokenizer:
@@ -23,10 +27,23 @@ def read_merges(vocabulary: dict[str, int], lines: list[str]) -> tokenizers.Toke
             merges.append((pair[0], pair[1]))
         elif line.strip() and not line.startswith("#version"):
             raise ValueError(f"line {number} of its merges does not join two of its pieces into a third")
-    if "<0x00>" not in vocabulary:
-        if not vocabulary.keys() >= set(CHARACTER_OF_BYTE.values()):
-            raise ValueError("it is neither byte-level nor has byte pieces, so only a tokenizer.json can say its rules")
-        return byte_level(models.BPE(vocabulary, merges))
+    made = {left + right for left, right in merges}
+    unmade = [name for name in vocabulary if len(name) > 1 and name not in made and not name.startswith("<0x")]
+    special = [name for name in unmade if _SPECIAL.fullmatch(name)]
+    if len(unmade) - len(special) > _MOST_STRAYS:
+        raise ValueError(f"its merges are cut short or another's, since none makes {len(unmade):,} of its pieces")
+    tokenizer = _of_characters(vocabulary, merges) if "<0x00>" in vocabulary else _of_bytes(vocabulary, merges)
+    tokenizer.add_special_tokens([AddedToken(name, normalized=False) for name in special])
+    return tokenizer
+
+
+def _of_bytes(vocabulary: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
+    if not vocabulary.keys() >= set(CHARACTER_OF_BYTE.values()):
+        raise ValueError("it is neither byte-level nor has byte pieces, so only a tokenizer.json can say its rules")
+    return byte_level(models.BPE(vocabulary, merges))
+
+
+def _of_characters(vocabulary: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
     vocabulary = {name.replace(SPACE_MARK, " "): token for name, token in vocabulary.items()}
     merges = [(left.replace(SPACE_MARK, " "), right.replace(SPACE_MARK, " ")) for left, right in merges]
     unknown = "<unk>" if "<unk>" in vocabulary else None

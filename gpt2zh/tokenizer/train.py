@@ -25,13 +25,13 @@ from gpt2zh.tokenizer.wordpiece import train_wordpiece
 class _Trainer(NamedTuple):
     # Gives the size nearest to the one asked for that the text allows.
     train: Callable[[list[str], int], Tokenizer]
-    # As much as it learns from in under 4 GB of memory.
+    # What it learns from in a few minutes, and well within 4 GB of memory.
     sample_mb: int
 
 
 TRAINERS = {
-    "sentencepiece": _Trainer(train_sentencepiece, 100),
-    "unigram": _Trainer(partial(train_sentencepiece, model_type="unigram"), 30),
+    "sentencepiece": _Trainer(train_sentencepiece, 60),
+    "unigram": _Trainer(partial(train_sentencepiece, model_type="unigram"), 20),
     "wordpiece": _Trainer(train_wordpiece, 100),
     "bytebpe": _Trainer(train_bytebpe, 30),
     "char": _Trainer(partial(train_sentencepiece, model_type="char"), 100),
@@ -66,8 +66,7 @@ def train_tokenizer(
     if not stage.is_current():
         with stage.writing() as (folder, results):
             sample = sample_files(files, reading, int(sample_mb * 1e6))
-            doing = f"learn from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
-            results.update(write_tokenizer(_patiently(doing, lambda: _train(kind, sample, vocab_size)), folder))
+            results.update(write_tokenizer(_train_in_thread(kind, sample, vocab_size), folder))
     return load_tokenizer(out)
 
 
@@ -88,20 +87,27 @@ def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
     raise UserError(f"This text has too little for {size} pieces. Use --vocab-size {tokenizer.vocab_size} or less.")
 
 
-def _patiently(doing: str, train: Callable[[], Tokenizer]) -> Tokenizer:
+def _train_in_thread(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
     """The libraries neither report progress nor heed Ctrl-C, so they work in a thread while this one waits."""
     result: Future[Tokenizer] = Future()
 
     def work() -> None:
         try:
-            result.set_result(train())
+            result.set_result(_train(kind, sample, vocab_size))
         except BaseException as error:
             result.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
     started = time.monotonic()
-    while not wait([result], _SECONDS_BETWEEN_LINES).done:
-        say(f"{doing}  {timedelta(seconds=round(time.monotonic() - started))} so far")
+    doing = f"learn from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
+    try:
+        while not wait([result], _SECONDS_BETWEEN_LINES).done:
+            say(f"{doing}  {timedelta(seconds=round(time.monotonic() - started))} so far")
+    except KeyboardInterrupt:
+        # A trainer that still asks Python for text would abort the process as it exits.
+        sample.texts.clear()
+        wait([result], 1)
+        raise
     return result.result()
 
 

@@ -161,3 +161,11 @@ def test_a_list_of_characters_keeps_its_order_as_ids(tmp_path):
     assert tokenizer.encode("a▁ 好\n坏") == [3, 4, 2, 0, 1, 6]
     assert tokenizer.decode([3, 4, 2, 0, 1]) == "a▁ 好\n"
     assert roles(tokenizer) == (7, 1, 5, 6, (6,))
+
+
+def test_merges_that_are_cut_short_are_refused(trained, tmp_path):
+    export_tokenizer(trained("bytebpe"), tmp_path / "out")
+    file = tmp_path / "out/merges.txt"
+    file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-20]))
+    with pytest.raises(UserError, match="cut short"):
+        load_tokenizer(file)
