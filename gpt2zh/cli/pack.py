@@ -12,7 +12,7 @@ def pack(
     corpus: Annotated[
         list[str], Argument(metavar="CORPUS...", help="A cleaned folder, or other files, folders or globs.")
     ],
-    tokenizer: Annotated[str, Option(help="A tokenizer's folder, file or hub name.")],
+    tokenizer: Annotated[str, Option(help="A tokenizer's folder, file or hub name, or a model or data that has one.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     val_fraction: Annotated[
         float | None,
@@ -35,13 +35,13 @@ def pack(
     Example: gpt2zh pack work/clean --tokenizer work/tokenizer --out work/data
     """
     from gpt2zh.corpus.document import ReadSettings
+    from gpt2zh.data.nanogpt import tokenizer_to_pack_with
     from gpt2zh.data.pack import pack as pack_corpus
     from gpt2zh.settings import build
-    from gpt2zh.tokenizer.store import load_tokenizer
 
     reading = build(ReadSettings, given(fields, encoding, layout, document_per))
     manifest = pack_corpus(
-        corpus, load_tokenizer(tokenizer), out, val_fraction, val=val or (), reading=reading, workers=workers
+        corpus, tokenizer_to_pack_with(tokenizer), out, val_fraction, val=val or (), reading=reading, workers=workers
     )
     for split in ("train", "val"):
         print(f"{split}: {manifest[split]['tokens']:,} tokens in {manifest[split]['documents']:,} documents")

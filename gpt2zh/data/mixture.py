@@ -35,6 +35,8 @@ class Mixture:
         held = [PackedData(folder) for folder in folders]
         _check_mixable(folders, held)
         self.tokenizer = held[0].tokenizer
+        # For the caller to print, since every rank opens the data.
+        self.notes = [data.note for data in held if data.note]
         weights = [weight or Fraction(len(data.train)) for (_, weight), data in zip(entries, held, strict=True)]
         sources = {
             data.fingerprint: Source(name, weight / sum(weights), data.train, data.val)
@@ -93,7 +95,7 @@ def _check_mixable(folders: list[Path], held: list[PackedData]) -> None:
         if data.tokenizer.fingerprint != held[0].tokenizer.fingerprint:
             raise UserError(
                 f"{folder} was packed with another tokenizer than {folders[0]}, so they cannot be mixed. "
-                "Pack them with the same --tokenizer."
+                "Pack the text of one again, with the other folder as --tokenizer."
             )
         if data.fingerprint in seen:
             raise UserError(

@@ -3,7 +3,7 @@
 import io
 import pickle
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import xxhash
@@ -12,6 +12,7 @@ from gpt2zh.data.stream import TokenStream, id_dtype
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.characters import tokenizer_from_characters
+from gpt2zh.tokenizer.foreign import FILE_PATTERNS
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer
 
 TRAIN_FILE = "train.bin"
@@ -22,11 +23,27 @@ _GPT2_SIZES = (50257, 50304)
 _PROBES, _PROBE_TOKENS = 128, 1024
 
 
-def open_nanogpt(folder: Path) -> tuple[Tokenizer, TokenStream, TokenStream, str]:
-    """The tokenizer, the two streams and their fingerprint."""
-    tokenizer, ids = _tokenizer(folder)
-    (train, train_print), (val, val_print) = (_open(folder / name, ids) for name in (TRAIN_FILE, "val.bin"))
-    return tokenizer, train, val, train_print + val_print
+class _Vocabulary(NamedTuple):
+    tokenizer: Tokenizer
+    # How many of its ids the files may use.
+    size: int
+    # For the user, where the tokenizer is a guess.
+    note: str | None = None
+
+
+def open_nanogpt(folder: Path) -> tuple[Tokenizer, TokenStream, TokenStream, str, str | None]:
+    """The tokenizer, the two streams, their fingerprint, and what the user should be told."""
+    tokenizer, size, note = _vocabulary(folder)
+    (train, train_print), (val, val_print) = (_open(folder / name, size) for name in (TRAIN_FILE, "val.bin"))
+    if not len(train):
+        raise UserError(f"{folder / TRAIN_FILE} is empty. Make it again.")
+    return tokenizer, train, val, train_print + val_print, note
+
+
+def tokenizer_to_pack_with(source: str) -> Tokenizer:
+    """Any tokenizer, or that of a nanoGPT folder, so that more text can be packed to mix with it."""
+    folder = Path(source).expanduser()
+    return _vocabulary(folder).tokenizer if (folder / TRAIN_FILE).is_file() else load_tokenizer(source)
 
 
 def _open(file: Path, vocab_size: int) -> tuple[TokenStream, str]:
@@ -36,7 +53,10 @@ def _open(file: Path, vocab_size: int) -> tuple[TokenStream, str]:
     tokens, rest = divmod(file.stat().st_size, width)
     if rest:
         raise UserError(f"{file} does not hold whole {8 * width}-bit ids: it is truncated or damaged. Make it again.")
-    stream, size = TokenStream([(file, tokens)], vocab_size), min(_PROBE_TOKENS, tokens)
+    stream, size = (
+        TokenStream([(file, tokens)], vocab_size, _name_the_tokenizer(file.parent)),
+        min(_PROBE_TOKENS, tokens),
+    )
     starts = [(tokens - size) * probe // (_PROBES - 1) for probe in range(_PROBES)]
     probes = np.stack([stream.read(start, start + size) for start in starts])
     if size == _PROBE_TOKENS and probes[0].any() and not probes[0, 1::2].any():
@@ -46,27 +66,37 @@ def _open(file: Path, vocab_size: int) -> tuple[TokenStream, str]:
     return stream, xxhash.xxh3_64_hexdigest(probes.astype("<u4").tobytes(), seed=tokens)
 
 
-def _tokenizer(folder: Path) -> tuple[Tokenizer, int]:
-    """With how many of its ids the files may use."""
+def _vocabulary(folder: Path) -> _Vocabulary:
     own, meta_file = folder / SUBFOLDER, folder / "meta.pkl"
     if own.is_dir():
-        tokenizer = load_tokenizer(own)
-        return tokenizer, tokenizer.vocab_size
+        return _whole(load_tokenizer(own))
     try:
         meta = _read_meta(meta_file) if meta_file.exists() else {"vocab_size": _GPT2_SIZES[0]}
-        if "itos" in meta or "stoi" in meta or meta.get("vocab_size") not in _GPT2_SIZES:
+        if "itos" in meta or "stoi" in meta:
             characters = _characters(meta)
-            return tokenizer_from_characters(characters), len(characters)
+            return _Vocabulary(tokenizer_from_characters(characters), len(characters))
+        if any(file.name != "config.json" for pattern in FILE_PATTERNS for file in folder.glob(pattern)):
+            return _whole(load_tokenizer(folder))
+        if meta.get("vocab_size") not in _GPT2_SIZES:
+            raise ValueError("it has no `itos`, and its `vocab_size` is not GPT-2's")
     except ValueError as reason:
         raise UserError(
             f"{meta_file} does not give a tokenizer: {reason}. Write it again as nanoGPT does, with a character "
             f"for each id in `itos`, or put the files of the tokenizer that made the ids in {own}."
         ) from None
     try:
-        tokenizer = load_tokenizer(_GPT2)
+        gpt2 = _whole(load_tokenizer(_GPT2))
     except UserError as error:
         raise UserError(f"{folder} needs GPT-2's tokenizer, from the hub or as files in {own}. {error}") from None
-    return tokenizer, tokenizer.vocab_size
+    return gpt2._replace(note=f"{folder} names no tokenizer, so it is read as GPT-2's. {_name_the_tokenizer(folder)}")
+
+
+def _whole(tokenizer: Tokenizer) -> _Vocabulary:
+    return _Vocabulary(tokenizer, tokenizer.vocab_size)
+
+
+def _name_the_tokenizer(folder: Path) -> str:
+    return f"If another one made the ids, put its files in {folder / SUBFOLDER}."
 
 
 def _characters(meta: dict[str, Any]) -> list[str]:

@@ -37,6 +37,7 @@ class _Encoded(NamedTuple):
     pieces: int
     ids: dict[Split, NDArray[Any]]
     documents: dict[Split, int]
+    unknown: int
 
 
 def pack(
@@ -85,6 +86,12 @@ def pack(
         if not results["train"]["tokens"]:
             raise UserError("All of the text is also in --val, so none is left to train on. Hold out less.")
         results["train"]["copies_of_val"] = held_out.copies
+    if unknown := results["unknown_tokens"]:
+        share = unknown / sum(results[split]["tokens"] for split in SPLITS)
+        say(
+            f"warning: {unknown:,} tokens ({share:.2%}) are the unknown one, and their text is lost. "
+            "`gpt2zh tokenizer compare` shows which characters this tokenizer lacks."
+        )
     return read_manifest(out, "shards")
 
 
@@ -111,7 +118,7 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
     """Encode and append the pieces that `folder` does not yet hold. Returns what the manifest says of them."""
     dtype = id_dtype(tokenizer.vocab_size)
     writers = {split: ShardWriter(folder, split, dtype, stage.settings["shard_tokens"]) for split in SPLITS}
-    done = stage.bookmarked() or dict.fromkeys(["pieces", *SPLITS], 0)
+    done = stage.bookmarked() or dict.fromkeys(["pieces", "unknown", *SPLITS], 0)
     if done["pieces"]:
         tokens = sum(writer.describe()["tokens"] for writer in writers.values())
         say(f"Continuing after the {tokens:,} tokens that were packed before the interruption.")
@@ -123,13 +130,15 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
     bookmarked_at = time.monotonic()
     for batch in encoded:
         done["pieces"] += batch.pieces
+        done["unknown"] += batch.unknown
         for split, writer in writers.items():
             writer.write(batch.ids[split])
             done[split] += batch.documents[split]
         if time.monotonic() - bookmarked_at >= _SECONDS_BETWEEN_BOOKMARKS:
             stage.bookmark(done)
             bookmarked_at = time.monotonic()
-    return {"dtype": dtype.str} | {split: {"documents": done[split], **writers[split].describe()} for split in SPLITS}
+    splits: dict[str, Any] = {split: {"documents": done[split], **writers[split].describe()} for split in SPLITS}
+    return {"dtype": dtype.str, "unknown_tokens": done["unknown"], **splits}
 
 
 @functools.lru_cache(1)
@@ -154,4 +163,7 @@ def _encode(folder: Path, fingerprint: str, pieces: list[Piece]) -> _Encoded:
             documents[piece.split] += 1
     dtype = id_dtype(tokenizer.vocab_size)
     arrays = {split: np.asarray(ids[split]).astype(dtype) for split in SPLITS}
-    return _Encoded(len(pieces), arrays, documents)
+    # A byte-level tokenizer may name its EOS as the unknown token, which it never needs.
+    has_unknown = tokenizer.unk_id not in (None, tokenizer.eos_id)
+    unknown = sum(int(np.count_nonzero(part == tokenizer.unk_id)) for part in arrays.values()) if has_unknown else 0
+    return _Encoded(len(pieces), arrays, documents, unknown)

@@ -51,8 +51,9 @@ class PackedData:
     """A folder made by `gpt2zh pack` or for nanoGPT, checked and ready to read."""
 
     def __init__(self, folder: Path) -> None:
+        self.note: str | None = None
         if (folder / TRAIN_FILE).is_file():
-            self.tokenizer, self.train, self.val, self.fingerprint = open_nanogpt(folder)
+            self.tokenizer, self.train, self.val, self.fingerprint, self.note = open_nanogpt(folder)
             return
         if folder.is_file() and folder.suffix == ".bin":
             raise UserError(f"{folder} is a file. Give the folder that holds it: {folder.parent}")

@@ -18,12 +18,14 @@ def id_dtype(vocab_size: int) -> np.dtype[Any]:
 
 
 class TokenStream:
-    """One split's shards, each given with its length in tokens."""
+    """One split's shards, each given with its length in tokens. `fix` is the advice for an id that is too large."""
 
-    def __init__(self, shards: Sequence[tuple[Path, int]], vocab_size: int) -> None:
+    def __init__(
+        self, shards: Sequence[tuple[Path, int]], vocab_size: int, fix: str = "Copy it again, or rerun `gpt2zh pack`."
+    ) -> None:
         self._files = [file for file, _ in shards]
         self._starts = [0, *itertools.accumulate(tokens for _, tokens in shards)]
-        self._vocab_size, self._dtype = vocab_size, id_dtype(vocab_size)
+        self._vocab_size, self._dtype, self._fix = vocab_size, id_dtype(vocab_size), fix
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -42,11 +44,11 @@ class TokenStream:
 
     def _read_shard(self, shard: int, start: int, count: int) -> NDArray[Any]:
         """A map for this read alone: one that lasted would hold a file handle, and every page that it had touched."""
-        file = self._files[shard]
-        try:
-            ids = np.memmap(file, self._dtype, "r", start * self._dtype.itemsize, (count,))
-        except ValueError:
-            raise UserError(f"{file} has become shorter while in use. Restore it, then run the same command.") from None
+        file, width = self._files[shard], self._dtype.itemsize
+        # Packing into the same folder again would otherwise swap a running job's data unnoticed.
+        if file.stat().st_size != (self._starts[shard + 1] - self._starts[shard]) * width:
+            raise UserError(f"{file} has changed while in use. Restore it, then run the same command.")
+        ids = np.memmap(file, self._dtype, "r", start * width, (count,))
         # Fetch these pages in one go. Left to itself, the system would read megabytes around each sample.
         assert isinstance(ids.base, mmap.mmap)
         ids.base.madvise(mmap.MADV_RANDOM)
@@ -54,6 +56,6 @@ class TokenStream:
         if ids.max() >= self._vocab_size:
             raise UserError(
                 f"{file} holds the id {ids.max():,}, and its tokenizer has only {self._vocab_size:,}. The file is "
-                "damaged or comes from another tokenizer. Copy it again, or pack the text with `gpt2zh pack`."
+                f"damaged or comes from another tokenizer. {self._fix}"
             )
         return ids

@@ -140,6 +140,8 @@ def _begin(
         ranks.say(f"Changed {change}")
     if config.train.precision == "fp16" and ranks.device.type == "cpu":
         ranks.say("warning: fp16 is slow on a CPU. train.precision=auto picks the fastest precision.")
+    for note in data.notes:
+        ranks.say(note)
     for source in data.sources:
         if len(source.val) < 2:
             ranks.say(f"warning: {source.name} has no validation part, so there will be no validation loss for it.")

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from gpt2zh import load_tokenizer
+from gpt2zh.cli.pack import pack
+from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.shards import PackedData
 from gpt2zh.errors import UserError
 
@@ -45,6 +47,7 @@ def test_without_meta_the_tokenizer_is_gpt2(tmp_path):
     ids = [27950, 101, 33699, 233, 27764, 99, 402, 11571]
     for meta in (None, {"vocab_size": 50304}):
         assert text_of(PackedData(prepare(tmp_path, ids, meta))) == "动手学 GPT"
+        assert "so it is read as GPT-2's" in Mixture(tmp_path).notes[0]
 
 
 def test_a_tokenizer_in_the_folder_comes_first_and_val_may_be_absent(tmp_path, packed):
@@ -52,6 +55,21 @@ def test_a_tokenizer_in_the_folder_comes_first_and_val_may_be_absent(tmp_path, p
     prepare(tmp_path, load_tokenizer(packed).encode("春天来了"), {"vocab_size": 1300})
     (tmp_path / "val.bin").unlink()
     assert text_of(PackedData(tmp_path)) == "春天来了"
+
+
+@pytest.mark.parametrize("meta", [None, {"vocab_size": 1300}])
+def test_a_tokenizer_beside_the_ids_is_theirs(tmp_path, packed, meta):
+    shutil.copy(packed / "tokenizer/tokenizer.model", tmp_path / "zh.model")
+    prepare(tmp_path, load_tokenizer(packed).encode("春天来了"), meta)
+    assert text_of(PackedData(tmp_path)) == "春天来了" and not Mixture(tmp_path).notes
+    assert text_of(PackedData(prepare(tmp_path))) == TEXT
+
+
+def test_more_text_can_be_packed_to_mix_with_characters(tmp_path):
+    (tmp_path / "more.jsonl").write_text('{"text": "春晓"}', "utf-8")
+    pack([tmp_path / "more.jsonl"], str(prepare(tmp_path / "nano")), tmp_path / "more")
+    more = min(Mixture([str(tmp_path / "nano"), str(tmp_path / "more")]).sources, key=lambda source: source.name)
+    assert more.train.read(0, 4).tolist() == [STOI["\n"], STOI["春"], STOI["晓"], len(STOI)]
 
 
 def test_meta_runs_no_code(tmp_path):
@@ -73,7 +91,8 @@ def test_meta_runs_no_code(tmp_path):
         ({"meta": {"vocab_size": 6400}}, "no `itos`"),
         ({"meta": {"itos": {1: "a"}}}, "no `itos`"),
         ({"meta": {"itos": ["word", "a"]}}, "not single, distinct characters"),
-        ({"ids": [*IDS, len(STOI)]}, f"val.bin holds the id {len(STOI)}"),
+        ({"ids": [*IDS, len(STOI)]}, f"val.bin holds the id {len(STOI)}.* put its files in"),
+        ({"ids": []}, "train.bin is empty"),
         ({"dtype": np.uint32}, "Save them as uint16"),
         ({"ids": [1], "dtype": np.uint8}, "truncated"),
     ],

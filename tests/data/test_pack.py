@@ -238,3 +238,11 @@ assert not {"torch", "deepspeed"} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
     data = PackedData(tmp_path / "data")
     assert len(documents(data.train, data.tokenizer) + documents(data.val, data.tokenizer)) == len(TEXTS)
+
+
+def test_text_that_the_tokenizer_loses_is_counted(tmp_path, tokenizer, capsys):
+    corpus = write_corpus(tmp_path, ["山水", "山风水云水"])
+    assert pack(corpus, tokenizer_from_characters("山水"), tmp_path / "lossy")["unknown_tokens"] == 2
+    assert "2 tokens (22.22%) are the unknown one" in capsys.readouterr().err
+    assert pack(corpus, tokenizer, tmp_path / "lossless")["unknown_tokens"] == 0
+    assert "unknown" not in capsys.readouterr().err

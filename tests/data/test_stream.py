@@ -1,4 +1,3 @@
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,6 +39,11 @@ def test_damage_that_shows_while_reading_is_named(tmp_path):
     stream = TokenStream([write_shard(tmp_path / "a.bin", [1, 9, 2, 3])], 9)
     with pytest.raises(UserError, match=r"a\.bin holds the id 9"):
         stream.read(0, 4)
-    os.truncate(tmp_path / "a.bin", 7)
-    with pytest.raises(UserError, match=r"a\.bin has become shorter"):
-        stream.read(2, 4)
+
+
+@pytest.mark.parametrize("now", [[], [4, 5, 6], [4, 5, 6, 7, 8]])
+def test_a_shard_that_is_replaced_under_a_running_job_is_not_read(tmp_path, now):
+    stream = TokenStream([write_shard(tmp_path / "a.bin", [0, 1, 2, 3])], 9)
+    write_shard(tmp_path / "a.bin", now)
+    with pytest.raises(UserError, match=r"a\.bin has changed while in use"):
+        stream.read(0, 2)
