@@ -35,7 +35,7 @@ def train(
     ] = None,
     sample_mb: Annotated[
         float | None,
-        Option(metavar="N", help="Learn from an even sample of this size.", show_default="what fits in 4 GB of memory"),
+        Option(metavar="N", help="Learn from an even sample of this size.", show_default="20 to 100, by kind"),
     ] = None,
     fields: Fields = None,
     encoding: Encoding = None,
