@@ -28,6 +28,10 @@ class Tokenizer(ABC):
         """`model` is the library's own file, which is all that is stored of a tokenizer."""
         self.model = model
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        # The libraries' own pickles lose settings, and with them ids would change.
+        return type(self), (self.model,)
+
     @cached_property
     def fingerprint(self) -> str:
         return xxhash.xxh3_64_hexdigest(self.model)

@@ -118,6 +118,8 @@ def train_sentencepiece(
     if model_type == "char":
         # This trainer takes the commonest characters, whether others are required or not.
         options |= {"character_coverage": 1, "user_defined_symbols": ["\n", SPACE_MARK], "required_chars": ""}
+        # It also fails on a text with nothing but those two.
+        texts.append("。")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

@@ -35,6 +35,8 @@ def tokenizer_from_bytes(kind: str, model: bytes, source: Path) -> Tokenizer:
 def load_tokenizer(source: str | Path) -> Tokenizer:
     """Open a folder, a file or a hub name: a tokenizer in any form, or that of a model, a run or packed data."""
     path = Path(source).expanduser()
+    if source == "":
+        raise UserError("The tokenizer's name is empty. Give a folder, a file or a hub name.")
     if not path.exists():
         if not hub.is_hub_name(source):
             raise UserError(

@@ -78,6 +78,11 @@ def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
     tokenizer = TRAINERS[kind].train(sample.texts, size)
     if vocab_size is None or vocab_size == tokenizer.vocab_size:
         return tokenizer
+    # A smaller size can change which pieces there are, so the one to advise is tried first.
+    tried = size
+    while tokenizer.vocab_size < tried:
+        tried = tokenizer.vocab_size
+        tokenizer = TRAINERS[kind].train(sample.texts, tried)
     if size != vocab_size:
         raise UserError(f"A vocabulary cannot have {vocab_size} pieces. Use --vocab-size {tokenizer.vocab_size}.")
     if size < tokenizer.vocab_size:

@@ -169,3 +169,8 @@ def test_merges_that_are_cut_short_are_refused(trained, tmp_path):
     file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-20]))
     with pytest.raises(UserError, match="cut short"):
         load_tokenizer(file)
+
+
+def test_an_empty_name_is_not_the_working_folder():
+    with pytest.raises(UserError, match="name is empty"):
+        load_tokenizer("")

@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 import re
 import subprocess
@@ -48,6 +49,7 @@ def test_every_kind_keeps_the_contract(trained, texts, kind):
     empty = {token for token, size in enumerate(tokenizer.token_bytes()) if not size}
     assert empty == {tokenizer.eos_id, *tokenizer.unused_ids}
     assert tokenizer.encode_batch(texts) == [tokenizer.encode(text) for text in texts]
+    assert pickle.loads(pickle.dumps(tokenizer)).encode_batch(texts) == tokenizer.encode_batch(texts)
     assert tokenizer.decode([tokenizer.start_id, *tokenizer.encode("一丁"), tokenizer.eos_id]) == "一丁"
     assert tokenizer.encode("一\ud83d丁") == tokenizer.encode("一\ufffd丁")
     assert (tokenizer.encode(""), tokenizer.encode_batch([])) == ([], [])
@@ -177,3 +179,15 @@ def test_rare_hanzi_leave_room_for_words_in_a_small_vocabulary():
     rare = [chr(0x6000 + index) for index in range(500)]
     assert small.vocab_size == 700 and sum(len(small.encode(f"{word}，")) == 1 for word in words) > 100
     assert sum(len(small.encode(one)) == 1 for one in rare) < 300 < sum(len(large.encode(one)) == 1 for one in rare)
+
+
+def test_the_advised_size_works_where_the_alphabet_depends_on_the_size(sample_corpus, tmp_path):
+    with pytest.raises(UserError, match="too little") as error:
+        train_tokenizer([sample_corpus], tmp_path / "out", 90_000, kind="unigram")
+    size = int(re.search(r"--vocab-size (\d+)", str(error.value))[1])
+    assert train_tokenizer([sample_corpus], tmp_path / "out", size, kind="unigram").vocab_size == size
+
+
+@pytest.mark.parametrize("kind", LOSSLESS)
+def test_a_corpus_of_nothing_but_space_marks_gives_a_tokenizer(tmp_path, kind):
+    assert train_tokenizer(write(tmp_path, "▁▁▁"), tmp_path / "out", kind=kind).lossless
