@@ -46,6 +46,8 @@ class Reading:
     encoding: str | None = None
     layout: str | None = None
     fields: tuple[str, ...] = ()
+    # Those that were given, and that the first records lack.
+    missing_fields: tuple[str, ...] = ()
     bad_bytes: int = 0
     bad_records: int = 0
     skipped: str | None = None

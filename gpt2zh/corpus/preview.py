@@ -54,6 +54,7 @@ def _describe(reading: Reading, sample: list[Document]) -> str:
         reading.encoding and f"encoding {reading.encoding}",
         f"layout {reading.layout}",
         reading.fields and f"field {' + '.join(reading.fields)}",
+        reading.missing_fields and f"no field {' or '.join(reading.missing_fields)}",
         reading.bad_bytes and f"bad bytes so far {reading.bad_bytes:,}",
         reading.bad_records and f"bad records so far {reading.bad_records:,}",
     ]

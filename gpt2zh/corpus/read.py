@@ -54,12 +54,20 @@ class Reader:
         warnings = self._warnings[:_MOST_WARNINGS]
         if more := len(self._warnings) - len(warnings):
             warnings.append(f"{more:,} more files were skipped in whole or in part.")
+        warnings += self._about_missing_fields()
         if not any_text:
             raise UserError(
                 "\n".join(["No documents were found.", *(warnings or [f"{self._files[0]} holds no text."])])
             )
         for warning in warnings:
             say(warning)
+
+    def _about_missing_fields(self) -> Iterator[str]:
+        """A misspelt field beside a right one spoils no record. One that only some files lack is no mistake."""
+        readings = [reading for reading in self.readings if reading.fields]
+        for field in self._settings.fields:
+            if readings and all(field in reading.missing_fields for reading in readings):
+                yield f"The first records of no file have --field {field}. Check its spelling."
 
     def each_file(self) -> Iterator[tuple[Reading, Iterator[Document]]]:
         """Each file, also of an archive, with its documents. What is not wanted of them can be left unread."""

@@ -20,18 +20,18 @@ def split_text(text: str, limit: int) -> Iterator[str]:
         else:
             # A cut falls short of its aim, so aim a little past the even share, or a stub would be left over.
             size = min(limit, math.ceil(1.05 * left / math.ceil(left / limit)))
-            stop = _outside_code(text, start, _cut(text, start, size), limit)
+            stop = _outside_code(text, start, best_cut(text, start + size // 2, start + size), limit)
         if part := text[start:stop].strip():
             yield part
         start = stop
 
 
-def _cut(text: str, start: int, size: int) -> int:
+def best_cut(text: str, earliest: int, latest: int) -> int:
     for endings in _ENDINGS:
-        found = ((text.rfind(ending, start + size // 2, start + size), ending) for ending in endings)
+        found = ((text.rfind(ending, earliest, latest), ending) for ending in endings)
         if stop := max((at + len(ending) for at, ending in found if at >= 0), default=0):
             return stop
-    return start + size
+    return latest
 
 
 def _outside_code(text: str, start: int, stop: int, limit: int) -> int:

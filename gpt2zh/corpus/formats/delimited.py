@@ -5,8 +5,7 @@ import itertools
 import re
 import statistics
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpt2zh.corpus.document import Reading
@@ -46,8 +45,16 @@ def find_table(text: Text, claimed: str | None, given: Sequence[str]) -> Table |
     if tables:
         return max(tables, key=lambda found: found[0])[1]
     name = lines[0].strip().strip('"')
+    delimiter = "\t" if claimed == "tsv" else ","
     if name in given or (name_of(name) in TEXT_NAMES and (claimed or (name.islower() and len(name) > 1))):
-        return Table("\t" if claimed == "tsv" else ",", [name], 2)
+        return Table(delimiter, [name], 2)
+    # One column has no delimiter to show, so its quotes and the file's name must tell.
+    rows = _first_rows(lines, delimiter) if claimed and any(line.startswith('"') for line in lines) else []
+    if rows and all(len(cells) == 1 for _, cells in rows):
+        (line, cells), *body = rows
+        if _COLUMN_NAME.fullmatch(cells[0]) and _is_header(cells, [row for _, row in body]):
+            return Table(delimiter, _distinct(cells), line + 1)
+        return Table(delimiter, ["1"], 1)
     return None
 
 
@@ -57,9 +64,7 @@ def _as_table(
     """With how sure it is."""
     if not any(delimiter in line for line in lines[: 2 * _ROWS_ABOVE_HEADER]):
         return None
-    found = _rows((f"{line}\n" for line in lines), delimiter, None)
-    rows = [(row.line, row.cells) for row in itertools.islice(found, 100) if row.cells]
-    if not rows:
+    if not (rows := _first_rows(lines, delimiter)):
         return None
     for index, (line, cells) in enumerate(rows[:_ROWS_ABOVE_HEADER]):
         body = [row for _, row in rows[index + 1 :]]
@@ -80,6 +85,11 @@ def _as_table(
     if width > 1 and (is_evident or (fit >= 0.8 and claimed == ("tsv" if delimiter == "\t" else "csv"))):
         return (False, False, fit), Table(delimiter, [str(number + 1) for number in range(width)], 1)
     return None
+
+
+def _first_rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    rows = _rows((f"{line}\n" for line in lines), delimiter, None)
+    return [(row.line, row.cells) for row in itertools.islice(rows, 100) if row.cells]
 
 
 def _is_header(cells: list[str], body: list[list[str]]) -> bool:
@@ -105,6 +115,7 @@ def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading)
     first = list(itertools.islice(rows, min(SAMPLE_RECORDS, text.head.count("\n") + 1)))
     sample = [dict(zip(table.columns, row.cells, strict=False)) for row in first if row.cells]
     picker = Picker(sample, given, reading)
+    needed = max((number for number, name in enumerate(table.columns, 1) if name in picker.tree), default=width)
     for line, raw, cells in itertools.chain(first, rows):
         if cells is None:
             yield bad_record(raw, line, "its quotes do not match" if raw else TOO_LONG)
@@ -113,6 +124,9 @@ def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading)
             cells.pop()
         if len(cells) > width and table.columns[-1] in picker.tree:  # Text that was written without quotes
             cells[width - 1 :] = [table.delimiter.join(cells[width - 1 :])]
+        # Excel leaves out empty cells at the end of a row. A row of one cell is more likely a stray line.
+        if len(cells) >= max(needed, 2):
+            cells += [""] * (width - len(cells))
         if len(cells) != width:
             yield bad_record(raw, line, f"it should have {width} columns, and has {len(cells)}")
         elif cells != table.columns:  # Files joined with `cat` repeat their header.
@@ -134,14 +148,23 @@ def _rows(lines: Iterator[str | None], delimiter: str, width: int | None, number
         if line and ('"' not in line or len(delimiter) > 1):
             cells = line.rstrip("\n").split(delimiter)
         elif line:
-            with suppress(csv.Error):
-                cells = next(csv.reader(itertools.chain([line], iter(take, None)), delimiter=delimiter, strict=True))
+            cells = _parse(itertools.chain([line], iter(take, None)), delimiter)
             if cells is None or (width and len(cells) != width and len(taken) > 1):
                 again.extendleft(reversed(taken[1:]))
                 del taken[1:]
-                # Much TSV is written with no quoting at all.
-                cells = line.rstrip("\n").split(delimiter) if delimiter == "\t" else None
+                if delimiter == "\t":  # Much TSV is written with no quoting at all.
+                    cells = line.rstrip("\n").split(delimiter)
+                else:  # Spark and MySQL put a backslash before a quote.
+                    cells = _parse([line.replace('\\"', '""')], delimiter)
         if cells is None or any(map(str.strip, cells)):
             yield _Row(number, line or "", cells)
         number += len(taken)
         taken.clear()
+
+
+def _parse(lines: Iterable[str], delimiter: str) -> list[str] | None:
+    """The row that `lines` start with, unless its quotes do not match."""
+    try:
+        return next(csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter == ","))
+    except csv.Error:
+        return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpt2zh.corpus.document import Reading
 from gpt2zh.corpus.formats.picker import Picker
-from gpt2zh.corpus.formats.text import RECORD_CHARACTERS, TOO_LONG, Record, Text, bad_record, cut, in_parts
+from gpt2zh.corpus.formats.text import Record, Text, bad_record, cut_whole, in_parts
 
 _OPENING = r"<doc(?: [^\n]{0,2000}?\"| [^\n\">]{0,200})?>"
 _FIRST = re.compile(rf"\s*(?:<\?xml[^>]*>\s*)?(?:<\w+>\s*)?{_OPENING}", re.IGNORECASE)
@@ -37,24 +37,17 @@ def read_doc_blocks(text: Text, given: Sequence[str], reading: Reading) -> Itera
 
 def _blocks(chunks: Iterator[str]) -> Iterator[Record]:
     """What each one has between its tags."""
-    parts = cut(chunks, _BETWEEN)
-    for first in parts:
-        part, pieces, size = first, [first.text], len(first.text)
-        while part.continues:
-            part = next(parts)
-            size += len(part.text)
-            if size <= RECORD_CHARACTERS:
-                pieces.append(part.text)
-        raw = "".join(pieces).rstrip()
-        if size > RECORD_CHARACTERS:
-            yield bad_record(raw, first.line, TOO_LONG)
+    for block in cut_whole(chunks, _BETWEEN):
+        raw = block.text.rstrip()
+        if block.problem:
+            yield block
         elif not (opening := _BLOCK.match(raw)):
             if not _AROUND.fullmatch(raw):
-                yield bad_record(raw, first.line, "it is outside any <doc>")
+                yield bad_record(raw, block.line, "it is outside any <doc>")
         elif raw[-6:].lower() != "</doc>":
-            yield bad_record(raw, first.line, "it has no </doc>")
+            yield bad_record(raw, block.line, "it has no </doc>")
         else:
-            yield Record(raw[opening.end() : -6].removesuffix("\n"), first.line)
+            yield Record(raw[opening.end() : -6].removesuffix("\n"), block.line)
 
 
 def _fields(inside: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from gpt2zh.corpus.document import HANZI
 
 # What corpora call the parts of a text, in the order in which they are joined.
 _TITLES = "title contenttitle headline chapter 标题 標題 题目 題目 篇名".split()
-_LEADS = "summary abstract abst 摘要 简介 instruction input prompt question query q 问 問 问题 問題 desc".split()
+_LEADS = "summary abstract abst 摘要 简介 instruction input prompt question query ask q 问 問 问题 問題 desc".split()
 _BODIES = """text content contents raw_content body article completion context passage paragraph paragraphs
     document sentence message utterance value 正文 内容 內容 文本""".split()
 _ANSWERS = "answer answers output response reply a 答 回答 答案".split()
@@ -35,7 +35,9 @@ def parse_path(field: str) -> FieldPath:
 
 
 def name_of(key: str) -> str:
-    return key.strip().lower()
+    """新闻标题 and article_title are titles too."""
+    name = key.strip().lower()
+    return "title" if name.endswith(("标题", "標題", "_title")) and name not in _TITLES else name
 
 
 def weight(value: Any) -> int:

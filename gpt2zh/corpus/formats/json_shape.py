@@ -52,7 +52,9 @@ def is_a_record_each(text: Text) -> bool:
 def is_record(value: dict[str, Any], given: Sequence[FieldPath]) -> bool:
     """Whether an object is one text, and not a wrapper around many or a map from ids to them."""
     starts = {path[0] for path in given if path}
-    if any(isinstance(item, str) and (key in starts or name_of(key) in TEXT_NAMES) for key, item in value.items()):
+    # An API's reply has a `message` beside its records.
+    names = TEXT_NAMES - {"message"} if isinstance(value.get("data"), list | dict) else TEXT_NAMES
+    if any(isinstance(item, str) and (key in starts or name_of(key) in names) for key, item in value.items()):
         return True
     if not value:
         return True

@@ -11,14 +11,18 @@ from gpt2zh.corpus.formats.delimited import Table, find_table, read_table
 from gpt2zh.corpus.formats.doc_blocks import is_doc_blocks, read_doc_blocks
 from gpt2zh.corpus.formats.json_records import read_json
 from gpt2zh.corpus.formats.json_shape import is_json
-from gpt2zh.corpus.formats.pages import read_page
+from gpt2zh.corpus.formats.pages import read_pages
 from gpt2zh.corpus.formats.parquet import is_parquet, read_parquet
 from gpt2zh.corpus.formats.plain import choose_unit, read_plain
 from gpt2zh.corpus.formats.text import Record, Text
 
 HTML, MARKDOWN = "HTML", "Markdown"
 _PROLOGUE = r"(?:\s*+(?:<\?xml[^>]*>|<!--.*?-->))*+\s*+"
-_PAGE = re.compile(rf"{_PROLOGUE}<(?:!doctype\s+html|html|head|body|meta|title)[\s>]", re.IGNORECASE | re.DOTALL)
+# A text may have nothing but its title in tags.
+_PAGE = re.compile(
+    rf"{_PROLOGUE}<(?:!doctype\s+html|html|head|body|meta|title(?=.*?<(?:p|br|div|body)\b))[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
 _FRAGMENT = re.compile(
     rf"{_PROLOGUE}<(?:div|p|h[1-6]|article|section|table|script|style)[\s>]", re.IGNORECASE | re.DOTALL
 )
@@ -42,7 +46,7 @@ def read_records(stream: Stream, reading: Reading, settings: ReadSettings) -> It
         return read_doc_blocks(text, settings.fields, reading)
     if layout == "html":
         reading.layout = HTML
-        return read_page(text)
+        return read_pages(text)
     if layout in (None, "csv", "tsv") and (table := _table(text, layout, suffixes, settings.fields)):
         reading.layout = "TSV" if table.delimiter == "\t" else "CSV"
         return read_table(text, table, settings.fields, reading)

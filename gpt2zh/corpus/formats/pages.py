@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from gpt2zh.corpus.document import HANZI
-from gpt2zh.corpus.formats.text import RECORD_CHARACTERS, TOO_LONG, Record, Text, bad_record, in_parts
+from gpt2zh.corpus.formats.text import Record, Text, bad_record, cut_whole, in_parts
 
 # The parser's time grows with the square of this.
 MOST_NESTING = 5000
@@ -18,7 +18,10 @@ _NEVER_TEXT = """script style noscript template svg canvas iframe object video a
 _CONTAINERS = frozenset("body div main article section form center table tbody thead tr td th header".split())
 _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
 _BLOCKS = _CONTAINERS | _HEADINGS | frozenset("p ul ol li dl dt dd pre blockquote figure figcaption caption hr".split())
-_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_BETWEEN_PAGES = re.compile(r"(?<=</html>)\s{0,100}(?=<!doctype\s|<html[\s>])", re.IGNORECASE)
+_HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+# Not for containers: WeChat's articles are invisible until a script shows them.
+_INVISIBLE = re.compile(r"visibility\s*:\s*hidden", re.IGNORECASE)
 _FURNITURE = re.compile(
     r"(?<![a-z])(?:(?:top|sub|main|site)?(?:nav|navbar|navigation|menu)|(?:bread)?crumbs?|side(?:bar)?|foot(?:er)?"
     r"|copyright|share|related|recommend|ads?|advert\w*|banner|toolbar|login|pager|pagination|toc|editsection"
@@ -53,17 +56,15 @@ class _Line:
         return max(len(self.text) - self.in_links, 0) * (1 if _SENTENCE_MARK.search(self.text) else 0.3)
 
 
-def read_page(text: Text) -> Iterator[Record]:
-    pieces, size = [], 0
-    for chunk in text.chunks:
-        pieces.append(chunk)
-        if (size := size + len(chunk)) > RECORD_CHARACTERS:
-            return iter([bad_record(text.head, 1, TOO_LONG)])
-    page = "".join(pieces)
-    depths = itertools.accumulate(-1 if closes else 1 for closes in _NESTING_TAG.findall(page))
-    if max(depths, default=0) > MOST_NESTING:
-        return iter([bad_record(page, 1, f"its tags are nested over {MOST_NESTING:,} deep")])
-    return in_parts([main_text(page)], 1)
+def read_pages(text: Text) -> Iterator[Record]:
+    for page in cut_whole(text.chunks, _BETWEEN_PAGES):
+        depths = itertools.accumulate(-1 if closes else 1 for closes in _NESTING_TAG.findall(page.text))
+        if page.problem:
+            yield page
+        elif max(depths, default=0) > MOST_NESTING:
+            yield bad_record(page.text, page.line, f"its tags are nested over {MOST_NESTING:,} deep")
+        else:
+            yield from in_parts([main_text(page.text)], page.line)
 
 
 def main_text(page: str) -> str:
@@ -77,8 +78,10 @@ def main_text(page: str) -> str:
     kept = [index for index in range(main.first, main.last) if not dropped[index] and not _is_links(lines[index])]
     if kept and not any(lines[index].tag == "h1" for index in kept):
         # The headline often stands in a box of its own. A site's logo is a link.
-        above = [index for index in range(main.first) if lines[index].tag == "h1" and not dropped[index]]
-        kept[:0] = [index for index in above[-1:] if not lines[index].in_links]
+        above = [index for index in range(main.first) if not dropped[index] and not lines[index].in_links]
+        title = element.text().strip() if (element := tree.css_first("title")) else ""
+        headlines = [index for index in above if lines[index].tag == "h1"]
+        kept[:0] = (headlines or [index for index in above if title.startswith(lines[index].text)])[-1:]
     return "\n".join(lines[index].text for index in kept)
 
 
@@ -116,7 +119,7 @@ def _lay_out(body: LexborNode) -> tuple[list[_Line], list[_Box]]:
             end_line()
         elif not tag.startswith("-") and tag not in _NEVER_TEXT:
             attributes = node.attributes
-            if tag != "body" and ("hidden" in attributes or _HIDDEN.search(attributes.get("style") or "")):
+            if tag != "body" and _is_hidden(tag, attributes):
                 continue
             if tag in ("td", "th") and all(child.tag not in _BLOCKS | {"br"} for child in node.iter()):
                 tag = "cell"  # A table of data has a row a line.
@@ -136,6 +139,13 @@ def _lay_out(body: LexborNode) -> tuple[list[_Line], list[_Box]]:
             links += tag == "a"
             stack += [tag, *reversed(list(node.iter(include_text=True)))]
     return lines, boxes
+
+
+def _is_hidden(tag: str, attributes: dict[str, str | None]) -> bool:
+    style = attributes.get("style") or ""
+    return bool(
+        "hidden" in attributes or _HIDDEN.search(style) or (tag not in _CONTAINERS and _INVISIBLE.search(style))
+    )
 
 
 def _furniture(lines: list[_Line], boxes: list[_Box]) -> list[bool]:

@@ -28,10 +28,10 @@ class Picker:
         self._last_key = next(reversed(self.tree), None)
         # SQuAD nests its passages, and each one is a document.
         self._apart = len(paths) == 1 and len(paths[0]) > 1 and paths[0][-1] == "context"
-        found: list[str] = []
-        fields.select(objects, self.tree, found)
-        if found:
-            self._note(names)
+        found = [_holds(objects, path) for path in paths]
+        if any(found):
+            self._note(list(itertools.compress(names, found)))
+            reading.missing_fields = tuple(field for field, held in zip(given, found, strict=False) if not held)
         elif objects and all(isinstance(record, dict) for record in sample) and not given:
             raise Unreadable(f"{self._missing}. {fields.offer(objects)}")
 
@@ -65,6 +65,12 @@ class Picker:
 
     def _note(self, names: Sequence[str]) -> None:
         self._reading.fields = tuple(dict.fromkeys([*self._reading.fields, *map(without_surrogates, names)]))[:20]
+
+
+def _holds(objects: list[dict[str, Any]], path: FieldPath) -> bool:
+    texts: list[str] = []
+    fields.select(objects, fields.tree_of([path]), texts)
+    return bool(texts)
 
 
 def _resolve(field: str, objects: Sequence[dict[str, Any]], under: FieldPath) -> FieldPath:

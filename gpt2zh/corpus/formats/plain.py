@@ -22,6 +22,7 @@ _SEPARATORS = {
 _ARTICLE_OF_LAW = re.compile(rf"^\s*第{_NUMBER}[条條]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[。！？!?…][”」』）)\"]?\s*$")
 _LONGEST_TITLE = 30
+_LONGEST_CHAPTER = 20_000
 _LEAST_ITEMS = 100
 _LEAST_BLOCKS = 10
 
@@ -39,9 +40,16 @@ def read_plain(text: Text, unit: str) -> Iterator[Record]:
 
 def choose_unit(text: Text) -> str:
     """Cutting a book into lines loses more than leaving a list whole, so only clear signs count."""
-    headings = _SEPARATORS["chapter"].findall("\n" + text.head)
-    if len(headings) >= 3 and len(_ARTICLE_OF_LAW.findall(text.head)) < len(headings):
-        return "chapter"
+    headings = len(_SEPARATORS["chapter"].findall("\n" + text.head))
+    if headings < 3 or len(_ARTICLE_OF_LAW.findall(text.head)) >= headings:
+        return _unit_without_chapters(text)
+    # Among thousands of items, a few are bound to look like headings.
+    if len(text.head) > _LONGEST_CHAPTER * headings and (unit := _unit_without_chapters(text)) != "file":
+        return unit
+    return "chapter"
+
+
+def _unit_without_chapters(text: Text) -> str:
     all_lines = text.head_lines(2000)
     lines = [line for line in all_lines if line.strip()]
     if len(lines) < 6 or _share(lines, r"^[ \t\u3000]") > 0.2 or _is_wrapped(lines):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpt2zh.corpus.document import PART_CHARACTERS
+from gpt2zh.corpus.split import best_cut
 
 # What the layout and the fields are told from.
 HEAD_CHARACTERS = 1 << 18
@@ -14,8 +15,6 @@ RECORD_CHARACTERS = 20_000_000
 TOO_LONG = f"it has over {RECORD_CHARACTERS:,} characters. Split it, or save it as plain text or JSON"
 # No separator needs to see further than this.
 _LOOK_AHEAD = 1000
-# Best first: a paragraph, a line, a sentence, a clause.
-_ENDINGS = [("\n\n",), ("。\n", "！\n", "？\n", "”\n", "」\n"), ("\n",), ("。", "！", "？"), ("；", "，", " ")]
 
 
 class Record(NamedTuple):
@@ -108,6 +107,22 @@ def cut(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
         yield from in_parts([text], line)
 
 
+def cut_whole(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
+    """Like `cut`, for what is parsed in one piece."""
+    parts = cut(chunks, separator)
+    for first in parts:
+        part, pieces, size = first, [first.text], len(first.text)
+        while part.continues:
+            part = next(parts)
+            size += len(part.text)
+            if size <= RECORD_CHARACTERS:
+                pieces.append(part.text)
+        if size > RECORD_CHARACTERS:
+            yield bad_record(first.text, first.line, TOO_LONG)
+        else:
+            yield Record("".join(pieces), first.line)
+
+
 def whole_lines(chunks: Iterator[str]) -> Iterator[str | None]:
     """Each line with its end, and None for one that is too long to hold."""
     held: list[str] = []
@@ -126,9 +141,4 @@ def whole_lines(chunks: Iterator[str]) -> Iterator[str | None]:
 
 
 def _end_of_part(text: str, start: int) -> int:
-    end = start + PART_CHARACTERS
-    for endings in _ENDINGS:
-        found = ((text.rfind(ending, end - PART_CHARACTERS // 4, end), ending) for ending in endings)
-        if best := max((at + len(ending) for at, ending in found if at >= 0), default=0):
-            return best
-    return end
+    return best_cut(text, start + 3 * PART_CHARACTERS // 4, start + PART_CHARACTERS)

@@ -55,6 +55,7 @@ SHAPES = {
     "not indented": lambda records: dumps({"RECORDS": records}, indent=0),
     "a record a line": lambda records: "[\n" + ",\n".join(map(dumps, records)) + "\n]",
     "wrapped": lambda records: dumps({"version": "1", "tags": [1], "data": {"total": 2, "list": records}, "z": "完"}),
+    "a reply": lambda records: dumps({"code": 0, "message": "好", "data": records}),
     "splits": lambda records: dumps({"train": records[:1], "test": records[1:]}),
     "by id": lambda records: dumps({f"id{number}": record for number, record in enumerate(records)}),
     "joined arrays": lambda records: dumps(records[:1]) + "\n" + dumps(records[1:]),
@@ -99,6 +100,14 @@ def test_a_missing_field_names_those_there_are(write):
         texts(file, fields=["body"])
     with pytest.raises(UserError, match=r"Skipped .*config.*no field with text.*model_type"):
         texts(write(dumps({"model_type": "gpt2", "n_layer": 12}), "config"))
+
+
+def test_a_misspelt_field_beside_a_right_one_is_named(write, capsys):
+    files = write(jsonl({"title": "题目", "content": ONE}), "a"), write(jsonl({"text": TWO}), "b")
+    _, [reading, _] = read(*files, fields=["title", "contnet", "text"])
+    assert (reading.fields, reading.missing_fields) == (("title",), ("contnet", "text"))
+    warnings = capsys.readouterr().err
+    assert "--field contnet" in warnings and "--field text" not in warnings
 
 
 def test_fields_may_change_midway(write):

@@ -118,3 +118,26 @@ def test_a_cell_may_hold_a_book(write):
 def test_a_given_field_shows_the_header(write):
     assert texts(write("上联,下联\n山高,水长\n风来,云去\n"), fields=["下联"]) == ["水长", "云去"]
     assert texts(write(f'评语\n"{ONE}\n{TWO}"\n'), fields=["评语"]) == [f"{ONE}\n{TWO}"]
+
+
+@pytest.mark.parametrize("header", ["", "评语\n"])
+def test_a_csv_file_of_one_column_needs_no_usual_name(write, header):
+    assert texts(write(f'{header}"{ONE}\n""好"""\n{TWO}\n', "a.csv")) == [f'{ONE}\n"好"', TWO]
+
+
+@pytest.mark.parametrize(
+    ("row", "text"),
+    [(f"1,{ONE}", ONE), (f'1, "{ONE},{TWO}", "甲"', f"{ONE},{TWO}"), (f'1,"{ONE}\\"好\\"","甲"', f'{ONE}"好"')],
+    ids=["no last cell", "spaces before quotes", "backslashes"],
+)
+def test_rows_are_read_as_their_programs_write_them(write, row, text):
+    assert texts(write(f"id,content,tag\n2,{TWO},乙\n{row}\n", "a.csv")) == [TWO, text]
+
+
+@pytest.mark.parametrize("header", ["新闻标题,新闻正文", "article_title,article_content", "ask,answer"])
+def test_a_title_or_question_is_known_by_other_names(write, header):
+    assert texts(write(f"id,{header}\n1,题目,{ONE}\n2,题目,{TWO}\n")) == [f"题目\n{ONE}", f"题目\n{TWO}"]
+
+
+def test_prose_in_a_file_named_csv_is_prose(write):
+    assert texts(write(prose := f"渡口\n{ONE}\n{TWO}\n", "a.csv")) == [prose]

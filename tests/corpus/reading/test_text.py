@@ -1,6 +1,6 @@
 import pytest
 
-from gpt2zh.corpus.formats import doc_blocks, pages
+from gpt2zh.corpus.formats import text as text_format
 from gpt2zh.errors import UserError
 from tests.support.reading import ONE, THREE, TWO, bad_lines, joined, read, texts
 
@@ -34,6 +34,12 @@ def test_a_book_is_cut_into_chapters_and_a_law_is_not(write):
     assert texts(write("\n".join(["《渡口》", *chapters]))) == [f"《渡口》\n{chapters[0]}", *chapters[1:]]
     law = "\n".join(f"第{number}章 总则\n第{number}条 {ONE}" for number in "一二三四")
     assert texts(write(law)) == [law]
+
+
+@pytest.mark.parametrize(("item", "between"), [(ONE * 3, "\n"), (f"{TWO}\n{THREE}\n{TWO}", "\n\n")])
+def test_a_few_items_that_look_like_headings_make_no_book(write, item, between):
+    items = ([item] * 300 + ["第三章 总结"]) * 3 + [item]
+    assert texts(write(between.join(items))) == items
 
 
 def test_the_unit_and_the_layout_can_be_named(write):
@@ -80,8 +86,7 @@ def test_sogou_blocks_have_fields(write, newline):
 def test_the_size_of_a_block_and_a_page_and_the_depth_of_a_page_are_limited(write, small_buffers, monkeypatch):
     with pytest.raises(UserError, match="nested over 5,000 deep"):
         texts(write("<html>" + "<div>" * 6000))
-    monkeypatch.setattr(doc_blocks, "RECORD_CHARACTERS", 2000)
-    monkeypatch.setattr(pages, "RECORD_CHARACTERS", 2000)
+    monkeypatch.setattr(text_format, "RECORD_CHARACTERS", 2000)
     for content in (f"<doc>\n{ONE * 200}\n</doc>", f"<html>{ONE * 200}"):
         with pytest.raises(UserError, match="over 20,000,000 characters"):
             texts(write(content))
@@ -98,13 +103,16 @@ PAGES = {
     "<tr><td><div>版权所有 某某网站</div></td></tr></table></form>",
     "headed": f'<header>某某网站，欢迎光临。</header><div id="header">今天是晴天，有风。</div><h1>题目</h1>{ARTICLE}',
     "bare": f'<h1>题目</h1><script>var a = "{ONE}";</script><!-- {ONE} --><p hidden>{ONE}</p>{ARTICLE}<p>{MENU}</p>',
+    "shown by a script": f'<h1>题目</h1><div style="visibility: hidden;">{ARTICLE}'
+    f'<span style="visibility:hidden">{ONE}</span><div style="display: none">{TWO}</div></div>',
+    "no heading": f"<div>题目</div><div>某某晚报</div><div>{ARTICLE}</div>",
     "sections": f"<h1>题目</h1><div><p>{ONE}</p></div><div><p>{TWO}</p></div><div>{THREE}</div>",
 }
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_gives_its_main_text(write, name):
-    page = f'<!DOCTYPE html><html><head><meta charset="gb2312"><title>网站</title></head><body>{PAGES[name]}</body>'
+    page = f'<!DOCTYPE html><html><head><meta charset="gb2312"><title>题目_网站</title></head><body>{PAGES[name]}'
     [document], _ = read(write(page.encode("gbk")))
     assert (document.text, document.markup) == (f"题目\n{ONE}\n{TWO}\n{THREE}", "html")
 
@@ -115,3 +123,14 @@ def test_entities_are_decoded_once_and_code_and_tables_keep_their_lines(write):
         "<table><tr><th>甲</th><th>乙</th></tr><tr><td>1</td><td>2</td></tr></table></div>"
     )
     assert texts(write(page)) == ["<input> &lt; 中“\nif a:\n  # b\n甲 乙\n1 2"]
+
+
+def test_pages_that_were_joined_are_a_document_each(write):
+    pages = [f"<!DOCTYPE html>\n<html><div><p>{text}</p></div></html>\n" for text in (ONE * 9, TWO)]
+    documents, _ = read(write("".join(pages)))
+    assert [(one.line, one.text) for one in documents] == [(1, ONE * 9), (3, TWO)]
+
+
+def test_a_title_in_tags_makes_no_page(write):
+    assert texts(write(content := f"<title>渡口</title>\n{ONE}\n{TWO}")) == [content]
+    assert texts(write(f"<title>渡口</title>\n{ONE}<br>{TWO}")) == [f"{ONE}\n{TWO}"]
