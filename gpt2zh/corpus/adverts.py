@@ -21,7 +21,7 @@ _SUSPECT = re.compile(
             "本站|本书由|本書由|本书首|本书来|本章未|电子书|電子書|最新章|弹窗|彈窗|秒记|秒記|更多精|更多好",
             "版权|版權|正版|商业用|商業用|小时内删|小時內刪|网友提|網友提|月票|推荐票|公众号|公眾號|二维码",
             f"天{_GAP}堂|xiaoshuo|上传之内容|书友|新网址|大家收藏|领红包",
-            "阅读网|閱讀網|阅读请|请浏览|加微信|免费阅|免費閱|在线阅|TXT|txt",
+            "阅读网|閱讀網|阅读请|请浏览|加微信|免费阅|免費閱|在线阅|TXT|txt|扫描校对",
         ]
     )
 )
@@ -37,20 +37,28 @@ _DOMAIN = re.compile(r"[a-z0-9]\.(?:com|net|org|cn|cc|la)(?![a-z])")
 _WATERMARK = re.compile("(?=.*(?:txt|xiaoshuo))(?=.*(?:小.*说|xiaoshuo))(?:txt|xiaoshuo|com|net|[小说天堂网])+")
 _TAGGED_ADDRESS = re.compile(f"{_ADDRESS.pattern}(?:txt$|[a-z]*(?:xiaoshuo|小[a-z]*说))")
 _PLAIN_ADDRESS = re.compile(r"(?:www\.|://)[a-z0-9-]++\.[a-z]|WWW\.[A-Z0-9-]++\.[A-Z]")
-_SITE = re.compile("小说[网天]|文学[网城]|中文网|[下读看]书[网吧]|书[屋城吧]|阅读网|笔趣阁|作文网")
+_SITE = re.compile("小说[网天]|文学[网城]|中文网|[下读看奇]书[网吧]|书[屋城吧]|阅读网|笔趣阁|作文网")
 _TRADE = re.compile("小说|电子书|txt|全本|最新章节|最新更新|在线阅读|免费|下载|书评|书籍|首发|手机阅读|更新最快")
 _SALESMAN = re.compile("请|您|我们|本站|欢迎|尽在")
 _APPEAL = re.compile(
-    "秒记住|记住本[站书]|收藏本站|无弹窗|最快更新|本章未完|手机(?:版|用户|站).{0,6}(?:网址|浏览|访问)"
+    "记住本[站书]|收藏本站|本章未完|手机(?:版|用户|站).{0,6}(?:网址|请浏览|请访问)"
     "|更多.{0,12}(?:小说|电子书|好书|精彩|章节).{0,12}(?:请|尽在|欢迎)|最新章节.{0,8}(?:请|尽在|地址)"
-    "|本书(?:由|来自|首发).{0,30}(?:网|论坛|书屋|书城|www|txt).{0,20}(?:整理|制作|提供|首发|下载|转载|www)"
-    "|本站(?:所有|所收|提供|不承担|网址|域名|地址)|[均皆]由网友(?:提供|上传)|购买正版|24小时内删除"
-    "|仅供.{0,12}(?:学习|交流|试读|预览).{0,16}商业|侵犯.{0,4}[您你]的.{0,4}(?:版权|权益)|(?:电子书|本书|作品)版权[为归属].{0,10}所有"
+    "|本书(?:由|来自|首发).{0,30}(?:网|论坛|书屋|书城|小说|www|txt).{0,20}(?:整理|制作|提供|首发|下载|转载|www)"
+    "|本站(?:所收|不承担|网址|域名)|[均皆]由网友(?:提供|上传)|(?:请|支持).{0,8}购买正版|^百度搜索.{0,20}最新章节"
+    "|仅供.{0,12}(?:学习|交流|试读|预览).{0,16}商业|侵犯.{0,4}[您你]的.{0,4}(?:版权|权益)"
+    "|(?:电子书|本书|本作品)版权[为归属].{0,10}所有|请.{0,12}24小时内删除|^.{0,4}(?:书屋|网)扫描校对$"
     "|用户上传之内容|欢迎广大书友|^最新网址|请大家收藏.{0,40}更新|欢迎您.{0,20}投(?:推荐|月)票|看书领红包|本作品来自互联网"
-    "|^(?:ps)?.{0,8}求(?:月票|推荐票)|(?:扫码|扫描|长按|识别).{0,8}关注.{0,12}公众号|^(?:欢迎|请)关注.{0,12}公众号|加微信[a-z0-9]{5}"
+    "|(?:^|^ps.{0,8}|[跪急拜]|^.{0,8}[更章藏])求(?:月票|推荐票)"
+    "|(?:扫码|扫描|长按|识别).{0,8}关注.{0,12}公众号|^(?:欢迎|请)关注.{0,12}公众号|加微信[a-z0-9]{5}"
 )
+# These are also said of railway stations, software and the law, so the line must be about a site's wares too.
+_WEAK_APPEAL = re.compile(
+    "秒记住|无弹窗|最快更新|本站(?:所有|提供|地址)|购买正版|24小时内删除|作品版权[为归属].{0,10}所有|手机(?:版|用户|站).{0,6}(?:浏览|访问)"
+)
+_WARES = re.compile("小说|电子书|txt|本书|书籍|章节|阅读|资源|网友|下载|转载")
 _RULE = re.compile(r"\s*+[-=_*~—─━═－＝～☆★※]{10,}+\s*+")
 _LAST_SENTENCE_END = re.compile(f".*[{HANZI}][。！？…]++[”」]?+(?=.{{8}})")
+_TO_BE_CONTINUED = re.compile("[(（]未完待续[^()（）]{0,80}票[^()（）]{0,80}[)）]")
 _LONGEST_ADVERT = 200
 _TALLEST_BANNER = 15
 
@@ -58,7 +66,7 @@ _TALLEST_BANNER = 15
 def strip_adverts(text: str) -> str:
     if not _SUSPECT.search(text):
         return text
-    lines = text.split("\n")
+    lines = _TO_BE_CONTINUED.sub("", text).split("\n")
     adverts = set()
     for number, line in enumerate(lines):
         if not _SUSPECT.search(line):
@@ -84,13 +92,15 @@ def _is_advert(line: str) -> bool:
     hanzi = len(_HANZI.findall(letters))
     address, site = _ADDRESS.search(letters) or _DOMAIN.search(plain), _SITE.search(letters)
     appeals = len(_APPEAL.findall(letters))
+    if address or site or _WARES.search(letters):
+        appeals += len(_WEAK_APPEAL.findall(letters))
     if _WATERMARK.fullmatch(letters) or (appeals and (hanzi <= 40 * appeals or address)):
         return True
     if address and hanzi <= 10 and len(letters) <= 60 and "](" not in line:
         disguised = "www" in letters and not _PLAIN_ADDRESS.search(line) and "`" not in line
         if (site and not line.endswith("。")) or (disguised and hanzi <= 4) or _TAGGED_ADDRESS.match(letters):
             return True
-    if site and hanzi <= 10 and len(letters) <= 30 and ("txt" in letters or _is_spaced_out(line, hanzi)):
+    if site and hanzi <= 10 and len(letters) <= 30 and ("txt" in letters or _is_dressed_up(line, hanzi)):
         return True
     trade = set(_TRADE.findall(letters))
     about_books = bool(site or trade & {"小说", "电子书", "最新章节", "书评", "全本"})
@@ -98,9 +108,9 @@ def _is_advert(line: str) -> bool:
     return bool(about_books and sells and len(trade) >= (2 if address else 4))
 
 
-def _is_spaced_out(line: str, hanzi: int) -> bool:
-    """Symbols between most of the characters, as in `小＿说＿网`."""
-    return len(re.findall(f"[{HANZI}]+", line)) > max(2, hanzi / 2)
+def _is_dressed_up(line: str, hanzi: int) -> bool:
+    """Symbols between most of the characters, as in `小＿说＿网`, or stars at both ends."""
+    return len(re.findall(f"[{HANZI}]+", line)) > max(2, hanzi / 2) or {line[0], line[-1]} <= set("★☆※◆◇")
 
 
 def _banners(lines: list[str], adverts: set[int]) -> set[int]:

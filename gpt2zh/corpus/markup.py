@@ -4,6 +4,8 @@ import html
 import html.entities
 import re
 
+from gpt2zh.corpus.document import HANZI
+
 _WRAPPERS = [
     ("<s>", "</s>"),
     ("<|im_start|>", "<|im_end|>"),
@@ -29,13 +31,16 @@ _ATTRIBUTE = r"""\s++[\w:.@-]++(?:\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))?""
 # Each search stops at the next opener, so that unclosed ones do not take quadratic time.
 _MARKUP = re.compile(
     rf"""`[^`\n]++` | <(?:
-      !--(?:(?!<!--|-->).)*+--> | !doctype[^<>]*+> | \?xml[^<>]*+>
+      (?P<mentioned>\w++)>\ [和与與及]\ </(?P=mentioned)>
+    | !--(?:(?!<!--|-->).)*+--> | !doctype[^<>]*+> | \?xml[^<>]*+>
     | (?P<hidden>script|style|svg)\b[^<>]*+>(?:(?!</?(?P=hidden)\b).)*+</(?P=hidden)\s*+>
     | (?P<closing>/)?(?P<name>{_BLOCK_TAGS}|{_INLINE_TAGS})(?P<rest>(?:{_ATTRIBUTE})*+\s*+/?)>)""",
     re.ASCII | re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
 _CLOSING_TAG = re.compile(r"</(\w+)\s*>", re.ASCII)
 _NAMED_IN_PROSE = re.compile(" ?(?:标签|元素|標籤|标记)")
+_WORD_IN_PROSE = re.compile(f"{_NAMED_IN_PROSE.pattern}| [{HANZI}]|[，。、]")
+_RARELY_LEFT_OVER = frozenset(["input", "button", "select", "textarea", "form", "label", "meta", "link"])
 # Text that has been through several programs is escaped several times over: `&amp;amp;nbsp;`.
 _ENTITY = re.compile(r"`[^`\n]++`|&(?:amp;)*(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[A-Za-z][A-Za-z0-9]{1,31};)")
 # Marks where a block tag stood, so that a run of them makes one line break. No text holds a surrogate.
@@ -47,6 +52,8 @@ _URL = rf"(?:(?:https?|ftp|HTTPS?)://|(?<![A-Za-z0-9@.])(?:www|WWW)\.){_URL_REST
 _SIGN_OF_URL = re.compile(r"[:.](?://|(?<=www\.)|(?<=WWW\.))")
 _MARKDOWN_LINK = re.compile(rf"""!?\[([^\[\]\n]*+)\]\({_URL}[^\s()]*+(?: "[^"\n]*+")?\)""", re.ASCII)
 _BARE_URL = re.compile(rf"(?=[（(<`hfHwW])(?:（{_URL}）|\({_URL}\)|<{_URL}>|`{_URL}`|{_URL})", re.ASCII)
+# Sogou's news writes all of ASCII in full width.
+_WIDE_URL = re.compile("(?:ｈｔｔｐｓ?：／／|ｗｗｗ．)(?:[．？]?[ａ-ｚＡ-Ｚ０-９／＿－＝＆％]++)++")
 
 
 def unwrap(text: str) -> str:
@@ -69,12 +76,14 @@ def strip_tags(text: str) -> str:
     def replace(match: re.Match[str]) -> str:
         name, rest = match["name"], match["rest"]
         if name is None:
-            return match[0] if match[0].startswith("`") else ""
+            return match[0] if match[0].startswith("`") or match["mentioned"] else ""
         # `Vec<U>`, `a<b and c>d` and prose about <input> show none of the signs of a real tag.
         bare_is_tag = not rest.strip() and (name in closed or name in _OFTEN_UNCLOSED)
         if not (match["closing"] or "=" in rest or rest.endswith("/") or bare_is_tag):
             return match[0]
-        if name not in closed and _NAMED_IN_PROSE.match(text, match.end()):
+        # Other tags that stand as a word of a sentence may be what is left of a page.
+        sign = _WORD_IN_PROSE if name in _RARELY_LEFT_OVER else _NAMED_IN_PROSE
+        if name not in closed and sign.match(text, match.end()):
             return match[0]
         return _BREAK if name.lower() in _BLOCKS else " " if name.lower() in ("td", "th") else ""
 
@@ -96,6 +105,8 @@ def decode_entities(text: str) -> str:
 
 
 def strip_urls(text: str) -> str:
+    if "ｈ" in text or "ｗ" in text:
+        text = _WIDE_URL.sub("", text)
     if not _SIGN_OF_URL.search(text):
         return text
     return "\n".join(

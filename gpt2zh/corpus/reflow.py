@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from gpt2zh.corpus.document import HANZI
 
-_DASH = "[-=_*~—─━═－＝～]"
+_DASH = "[-=_*~—─━═－＝～≡]"
 _PAGE = (
     r"(?:(?:Page|PAGE|page) ?\d+(?: ?(?:of|/) ?\d+)?"
-    r"|第 ?\d+ ?[页頁](?:[ ，,/（(]*共 ?\d+ ?[页頁][）)]?)?|分[页頁](?:符|线|線))"
+    r"|第 ?\d+ ?[页頁](?:[ ，,/（(]*共 ?\d+ ?[页頁][）)]?)?|分[页頁](?:符|线|線)|分节阅读[ _]?\d+)"
 )
-_PAGE_RULE = rf"(?:{_DASH}*+ *+{_PAGE} *+{_DASH}*+|[-—－]++ *+\d{{1,4}} *+[-—－]++)"
+_PAGE_RULE = rf"(?:{_DASH}*+ *+[\[【<]?{_PAGE}[\]】>]? *+{_DASH}*+|[-—－·]++ *+\d{{1,4}} *+[-—－·]++)"
 # Each match starts at the line break before its rule, which is much quicker to search for than `^`.
 _RULES = re.compile(rf"\n[^\S\n]*+(?:(?P<page>{_PAGE_RULE})|{_DASH}{{10,}}+)[^\S\n]*+(?=\n)(?:\n[^\S\n]*+(?=\n))*+")
 
@@ -28,7 +28,7 @@ _OWN_LINE = re.compile(
 # Headings and table rows.
 _NEVER_WRAPPED = re.compile(rf"[#|]|第{_NUMBER}[章节節回卷]\s[^，。]*$")
 # In columns, of which a hanzi takes two.
-_NARROWEST, _WIDEST = 28, 200
+_NARROWEST, _WIDEST = 28, 256
 _SHORTEST_PASSAGE = 3
 
 
@@ -152,7 +152,11 @@ def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
         return None
     indent = statistics.mode(line.indent for line in following)
     blanks_before = statistics.mode(line.blanks_before for line in following)
-    return _Wrapping(width, margin - max(5, margin / 10), 1.25 * margin, indent, blanks_before)
+    full = margin - max(5, margin / 10)
+    # With no indentation or blank line to show a paragraph, a line that is just short of the others ends one.
+    if len(at_margin) >= 10 and 50 * sum(not line[:1].strip() for line in raw_lines[1:-1]) < len(raw_lines):
+        full = max(full, min(widths[number] for number in at_margin))
+    return _Wrapping(width, full, 1.25 * margin, indent, blanks_before)
 
 
 def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
@@ -163,9 +167,9 @@ def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
         return False
     if max(previous.width, line.width) > wrapping.widest and not broken_off:
         return False
-    # One column of indentation is what PDF converters put before an opening quote.
+    # PDF converters put a column or two of indentation before an opening quote.
     if line.indent > wrapping.indent + 1:
-        return full and broken_off and line.indent == previous.indent
+        return full and broken_off and (line.indent == previous.indent or line.text[0] in "“‘《（")
     return full or (broken_off and previous.width >= 0.8 * wrapping.full)
 
 

@@ -19,7 +19,7 @@ _WORDS = (
     "当前位置 當前位置 您的位置 版权所有 版權所有 版权声明 免责声明 免責聲明 © Copyright ICP 公网安备 "
     "联系我们 聯絡我們 关于我们 關於我們 网站地图 網站地圖 友情链接 加入收藏 加入书 意见反馈 广告服务 隐私政策 "
     "责任编辑 責任編輯 转载请 轉載請 不得转载 禁止转载 分享到 分享至 扫一扫 扫码 公众号 打印本页 关闭窗口 "
-    "阅读原文 阅读全文 查看更多 点击查看 点击进入 相关阅读 相关推荐 猜你喜欢 热门推荐 发表评论 我要评论"
+    "阅读原文 阅读全文 查看更多 点击查看 点击进入 相关阅读 相关推荐 猜你喜欢 热门推荐 发表评论 我要评论 字号： 字体："
 )
 # One of those words, or the first two dividers of a menu. Each branch starts with a plain character, for speed.
 _FURNITURE = re.compile(

@@ -15,7 +15,7 @@ def wrapped(text, width):
     return [text[start : start + width] for start in range(0, len(text), width)]
 
 
-@pytest.mark.parametrize("width", [16, 25, 40, 60])
+@pytest.mark.parametrize("width", [16, 25, 40, 60, 120])
 @pytest.mark.parametrize(
     ("indent", "line_end", "between"),
     [
@@ -32,12 +32,28 @@ def test_wrapped_paragraphs_come_back_whole(width, indent, line_end, between):
     assert repair(text).split() == paragraphs
 
 
-@pytest.mark.parametrize("rule", ["------- Page 7-------", "第 7 页 共 9 页", "- 7 -", "===== Page 7 of 9 ====="])
+@pytest.mark.parametrize(
+    "rule",
+    ["------- Page 7-------", "第 7 页 共 9 页", "- 7 -", "===== Page 7 of 9 =====", "[Page 7]", "·7·", "分节阅读 7"],
+)
 @pytest.mark.parametrize("width", [30, 150])
 def test_a_sentence_is_joined_across_a_page_rule(rule, width):
     whole = paragraph(random.Random(1), 400)[:149] + "雾散" + paragraph(random.Random(0), 120)
     lines = wrapped(whole, width)
     lines.insert(150 // width, f"\n{rule}\n")
+    assert repair("\n".join(lines)) == whole
+
+
+def test_without_indentation_a_line_just_short_of_the_margin_ends_its_paragraph():
+    rng = random.Random(0)
+    paragraphs = [paragraph(rng, 300)[:118] + "。" for _ in range(20)]
+    assert repair("\n".join(line for each in paragraphs for line in wrapped(each, 40))).split("\n") == paragraphs
+
+
+def test_a_sentence_is_joined_to_a_quote_that_was_pushed_in():
+    whole = paragraph(random.Random(1), 400)[:149] + "雾“散”" + paragraph(random.Random(0), 120)
+    lines = wrapped(whole, 30)
+    lines[5] = "  " + lines[5]
     assert repair("\n".join(lines)) == whole
 
 

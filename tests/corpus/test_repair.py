@@ -27,6 +27,7 @@ def repair(text, overrides=None):
         ("甲&nbsp;&amp;&#20057;&amp;#x4e19;&lt;b&gt;", "甲 &乙丙<b>"),
         ("\x1b[1;32m甲\x1b[0m乙", "甲乙"),
         ("详见https://example.com/a?b=1&c=2了解更多。", "详见了解更多。"),
+        ("渡口的船期见ｈｔｔｐ：／／ｅｘａｍｐｌｅ．ｃｏｍ／ａ？ｂ＝１，每天更新？", "渡口的船期见，每天更新？"),
         ("访问www.example.com，或http://example.com/a_(b),再说", "访问，或,再说"),
         ("官网（https://example.com）和[手册](https://example.com/文档)都有", "官网和手册都有"),
         ("\u3000\u3000甲  \t乙 \r\n\r\n\r\n\u200b丙\x00\u2028丁", "甲 乙\n\n丙\n丁"),
@@ -48,6 +49,8 @@ def test_markup_urls_and_stray_space_go(raw, repaired):
         "如下：\n```html\n<p>\n    <b>缩进</b>\n</p>\n```\n完",
         "以 https:// 开头",
         '用 <input type="text"> 标签，或 `&lt;`',
+        '写成 <input type="text"> 就是输入框，也可以写 <meta charset="gbk">。',
+        "在 <b> 和 </b> 之间的是粗体",
         "- 甲\n    - 乙\nif a:\n    b()",
         "一家人👩\u200d👧",
     ],
@@ -142,6 +145,12 @@ def test_only_markers_around_a_whole_record_go(raw, repaired):
         "（本章未完，请点击下一页继续阅读）",
         "更多精彩好书，请登录渡口论坛",
         "本书由渡口小说网整理制作",
+        "本书由【渡口小说】为您整理制作",
+        "百度搜索“渡口”看最新章节",
+        "★☆ 渡口小说网 ☆★",
+        "渡口书屋 扫描校对",
+        "求月票，求推荐票！",
+        "请在下载后24小时内删除",
         "==========\n渡口出品\n本站所有资源来自网络\n谢谢支持\n==========",
     ],
 )
@@ -151,6 +160,7 @@ def test_adverts_go(advert):
 
 def test_a_watermark_on_a_paragraph_takes_none_of_it():
     assert repair("他说：“雾还没有散。”wＷw。du kou=neｔ小＿说＿网") == "他说：“雾还没有散。”"
+    assert repair("雾散了(未完待续。喜欢的话，欢迎您来投月票。)") == "雾散了"
 
 
 @pytest.mark.parametrize(
@@ -166,6 +176,12 @@ def test_a_watermark_on_a_paragraph_takes_none_of_it():
         "小说天堂",
         "书友们都说这里是读小说的天堂。",
         "他买了一张月票，又去读电子书。",
+        "本站是一座中间站，本站提供行李寄存服务。",
+        "本站所有列车都开往渡口，本站地址在河的东岸。",
+        "单位应当购买正版软件。",
+        "平台应当在24小时内删除违法信息。",
+        "这部作品版权归作者所有。",
+        "他每天都在求月票。",
     ],
 )
 def test_prose_about_sites_stays(prose):
@@ -178,10 +194,11 @@ def test_prose_about_sites_stays(prose):
         ("电话13912345678，或+86 139-1234-5678，或１３９１２３４５６７８", "电话<PHONE>，或<PHONE>，或<PHONE>"),
         ("手機0912-345-678，tel13912345678。", "手機<PHONE>，tel<PHONE>。"),
         ("写信给li.si+a@mail.example.com。", "写信给<EMAIL>。"),
+        ("写信给ｌｉ．ｓｉ＠ｅｘａｍｐｌｅ．ｃｏｍ。", "写信给<EMAIL>。"),
         ("写信给13912345678@example.com吧", "写信给<EMAIL>吧"),
         ("身份证11010519491231002X，号码11010519491231002x", "身份证<ID>，号码<ID>"),
         ("校验不对的110105194912310021", None),
-        ("订单213912345678，小数0.13912345678，预算13500000000元，内存17179869184", None),
+        ("订单213912345678，小数0.13912345678，预算13500000000元，合13500000000人民币，内存17179869184", None),
         ("克隆git@example.com:a/b，图标icon@2x.png，版本vue@3.2.1", None),
     ],
 )
