@@ -13,8 +13,8 @@ from gpt2zh.corpus.formats.text import Record, Text, bad_record, cut_whole, in_p
 
 # The parser's time grows with the square of this.
 MOST_NESTING = 5000
-_NEVER_TEXT = """script style noscript template svg canvas iframe object video audio select button textarea rt rp
-    nav footer aside dialog""".split()
+_NEVER_TEXT = "script style noscript template svg canvas iframe object video audio select button textarea rt rp".split()
+_BESIDE_TEXT = ("nav", "footer", "aside", "dialog")
 _CONTAINERS = frozenset("body div main article section form center table tbody thead tr td th header".split())
 _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
 _BLOCKS = _CONTAINERS | _HEADINGS | frozenset("p ul ol li dl dt dd pre blockquote figure figcaption caption hr".split())
@@ -69,10 +69,24 @@ def read_pages(text: Text) -> Iterator[Record]:
 
 def main_text(page: str) -> str:
     tree = LexborHTMLParser(page)
+    text = _main_text(tree, trust_marks=True)
+    # An unclosed <a> or <nav> swallows the article, and a forum's page is all replies.
+    if "。" not in text:
+        unmarked = _main_text(tree, trust_marks=False)
+        if unmarked.count("。") >= 3:
+            return unmarked
+    return text
+
+
+def _main_text(tree: LexborHTMLParser, *, trust_marks: bool) -> str:
+    """Without `trust_marks`, a sentence is text whatever tag or name marks it as something else."""
     if tree.body is None:
         return ""
-    lines, boxes = _lay_out(tree.body)
+    lines, boxes = _lay_out(tree.body, _BESIDE_TEXT if trust_marks else ())
     dropped = _furniture(lines, boxes)
+    for index, line in enumerate(lines):
+        if not trust_marks and "。" in line.text:
+            line.in_links, dropped[index] = 0, False
     sums = [0, *itertools.accumulate(0 if out else line.prose for line, out in zip(lines, dropped, strict=True))]
     main = _main_box(boxes[0], sums)
     kept = [index for index in range(main.first, main.last) if not dropped[index] and not _is_links(lines[index])]
@@ -85,7 +99,7 @@ def main_text(page: str) -> str:
     return "\n".join(lines[index].text for index in kept)
 
 
-def _lay_out(body: LexborNode) -> tuple[list[_Line], list[_Box]]:
+def _lay_out(body: LexborNode, left_out: tuple[str, ...]) -> tuple[list[_Line], list[_Box]]:
     """The lines that a browser would show. A stack stands in for recursion, which pages nest too deeply for."""
     lines: list[_Line] = []
     boxes: list[_Box] = []
@@ -117,7 +131,7 @@ def _lay_out(body: LexborNode) -> tuple[list[_Line], list[_Box]]:
             in_links += len(text.strip()) if links else 0
         elif tag == "br":
             end_line()
-        elif not tag.startswith("-") and tag not in _NEVER_TEXT:
+        elif not tag.startswith("-") and tag not in _NEVER_TEXT and tag not in left_out:
             attributes = node.attributes
             if tag != "body" and _is_hidden(tag, attributes):
                 continue

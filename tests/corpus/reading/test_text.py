@@ -105,6 +105,9 @@ PAGES = {
     "bare": f'<h1>题目</h1><script>var a = "{ONE}";</script><!-- {ONE} --><p hidden>{ONE}</p>{ARTICLE}<p>{MENU}</p>',
     "shown by a script": f'<h1>题目</h1><div style="visibility: hidden;">{ARTICLE}'
     f'<span style="visibility:hidden">{ONE}</span><div style="display: none">{TWO}</div></div>',
+    "unclosed link": f'<h1>题目</h1><p>{MENU} | <a href="/d">更多</p><div>{ONE}<br>{TWO}<br>{THREE}</div>',
+    "unclosed menu": f"<nav><p>{MENU}</p><h1>题目</h1>{ARTICLE}",
+    "forum": "<h1>题目</h1>" + "".join(f'<div class="reply">{reply}</div>' for reply in (ONE, TWO, THREE)),
     "no heading": f"<div>题目</div><div>某某晚报</div><div>{ARTICLE}</div>",
     "sections": f"<h1>题目</h1><div><p>{ONE}</p></div><div><p>{TWO}</p></div><div>{THREE}</div>",
 }
