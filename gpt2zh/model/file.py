@@ -21,8 +21,7 @@ from gpt2zh.model.gpt import GPT
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.store import tokenizer_from_bytes
 
-# Version 1 had no checksum.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _METADATA_KEY = "gpt2zh"
 _TOKENIZER_TENSOR = "tokenizer"
@@ -98,7 +97,7 @@ def read_model_file(path: Path) -> SavedModel:
         tensors, digests = {}, {}
         for name, tensor in read_tensors(path):
             tensors[name], digests[name] = tensor.float() if tensor.is_floating_point() else tensor, _digest(tensor)
-        if about["version"] > 1 and about.pop("checksum") != _checksum(about, digests):
+        if about.pop("checksum") != _checksum(about, digests):
             raise ValueError("changed since it was written")
         model = tensors.pop(_TOKENIZER_TENSOR).numpy().tobytes()
         tokenizer = tokenizer_from_bytes(about["tokenizer"]["kind"], model, path)

@@ -1,11 +1,11 @@
 import json
 import os
 import shutil
+import warnings
 from functools import partial
 
 import pytest
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import gpt2zh
@@ -201,15 +201,11 @@ def test_a_changed_bit_anywhere_in_the_file_shows(run, tmp_path):
             open_model(tmp_path / "changed")
 
 
-def test_a_file_of_version_1_opens_unless_its_architecture_is_unknown(run, tmp_path):
-    with safe_open(run.out / "model.safetensors", "pt") as file:
-        about = json.loads(file.metadata()["gpt2zh"]) | {"version": 1}
-    del about["checksum"]
-    tensors = load_file(run.out / "model.safetensors")
-    save_file(tensors, tmp_path / "old", {"gpt2zh": json.dumps(about)})
-    torch.testing.assert_close(open_model(tmp_path / "old").weights, run.weights(), rtol=0, atol=0)
-    about["model"]["arch"] = "mamba"
-    save_file(tensors, tmp_path / "other", {"gpt2zh": json.dumps(about)})
+def test_a_file_of_an_unknown_architecture_is_refused_by_name(run, tmp_path):
+    saved = open_model(run.out)
+    saved.config = saved.config.model_copy(update={"arch": "mamba"})
+    with warnings.catch_warnings(action="ignore"):
+        model_file.write_model_file(saved, tmp_path / "other")
     with pytest.raises(UserError, match=r"architecture that this gpt2zh lacks \(arch=mamba"):
         open_model(tmp_path / "other")
 
