@@ -1,8 +1,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
+from gpt2zh.cli.generate import Model
 from gpt2zh.terminal import printable
 
 # llama.cpp's users know the first two as f32 and f16.
@@ -10,9 +11,7 @@ _OTHER_NAMES = {"f32": "fp32", "f16": "fp16"}
 
 
 def export(
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A model file, a run, a checkpoint, a Hugging Face folder or a hub name.")
-    ],
+    model: Model,
     format: Annotated[Literal["hf", "gguf"], Option(help="A folder for transformers, or a file for llama.cpp.")],
     out: Annotated[Path, Option(metavar="PATH", help="The folder or file to write.")],
     dtype: Annotated[

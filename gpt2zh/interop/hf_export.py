@@ -11,7 +11,7 @@ from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
 from gpt2zh.interop.model_card import model_card
 from gpt2zh.interop.sources import MODEL_FILE, open_model
 from gpt2zh.model.file import DTYPES, SavedModel, write_tensors
-from gpt2zh.stage import Stage
+from gpt2zh.stage import Stage, kind_of, read_manifest
 from gpt2zh.tokenizer.export import write_for_transformers
 from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
 
@@ -19,6 +19,7 @@ from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
 def export_hf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
     if dtype not in DTYPES:
         raise UserError(f"Only GGUF has {dtype}. Use --format gguf, or --dtype f32, f16 or bf16.")
+    _refuse_to_lose_edits(out)
     # No inputs are recorded: the folder is made to be published, and their paths are private.
     with Stage("export", out, inputs=[], settings={"dtype": dtype}).writing() as (folder, _):
         saved = open_model(source)
@@ -28,6 +29,13 @@ def export_hf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
         _write_tokenizer(saved, folder)
         (folder / "README.md").write_text(model_card(saved, out.resolve().name), encoding="utf-8")
         check_export(saved, folder)
+
+
+def _refuse_to_lose_edits(out: Path) -> None:
+    """People complete the model card, and transformers saves into the folder that it loaded from."""
+    for name, size in read_manifest(out, "export")["files"].items() if kind_of(out) == "export" else []:
+        if (out / name).is_file() and (out / name).stat().st_size != size:
+            raise UserError(f"{out / name} was changed after it was exported. Move it, or give --out another folder.")
 
 
 def _write_configs(saved: SavedModel, folder: Path, dtype: str) -> None:

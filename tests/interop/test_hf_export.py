@@ -130,10 +130,12 @@ def test_tokens_added_in_transformers_come_back(file, tmp_path):
 def test_only_an_earlier_export_is_replaced(file, tmp_path):
     for _ in range(2):
         export_hf(file, tmp_path / "hf")
+    (tmp_path / "hf" / "README.md").write_text("My own model card")
     before = snapshot(tmp_path)
     for out, dtype, advice in [
         (tmp_path, "fp32", "something else"),
         (file, "fp32", "is a file"),
+        (tmp_path / "hf", "fp32", "README.md was changed"),
         (tmp_path / "hf", "q8_0", "Only GGUF"),
     ]:
         with pytest.raises(UserError, match=advice):
