@@ -84,6 +84,12 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
 def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
     """A run that starts from another model has that model's shape, and its context unless one is asked for."""
     if wanted.train.init_from is None:
+        # Without it the rates would be those of a new model, and a roll-back to step 0 would draw new weights.
+        if checkpoint and (source := checkpoint.manifest["config"]["train"]["init_from"]):
+            raise UserError(
+                f"The run in {wanted.out_dir} started from train.init_from={source}. To continue it, give that "
+                "setting again; the model itself need not be there. For a new run, use another out_dir."
+            )
         return wanted.model
     if checkpoint:
         shape = ModelConfig(**checkpoint.manifest["config"]["model"])

@@ -28,6 +28,7 @@ from gpt2zh.workflows.prepare import DATA, prepare
 _PRESET_TOKENS = {"fast-medium": 2e9, "fast-small": 1e8, "fast-tiny": 1e6, "demo": 0}
 _MAX_EPOCHS = 4
 _FEWEST_STEPS_AN_EPOCH = 20
+_TOKENS_CHECKED = 1_000_000
 # Roughly 20 tokens a parameter, beyond which a larger model would be the better buy.
 _TOKENS_PER_FLOP = 20 / 6
 # About half an hour on a laptop.
@@ -55,6 +56,8 @@ def run_all(
     tokenizer, context = _starting_point(init_from) if init_from and not folder.has_saved() else (None, None)
     with folder.claimed():
         prepare(inputs, folder, tokenizer, cleaning)
+        if tokenizer:
+            _warn_of_lost_text(PackedData(out / DATA))
         chosen = out / "chosen.yaml"
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):
@@ -72,6 +75,18 @@ def _starting_point(init_from: str) -> tuple[Tokenizer, int]:
     """That model's tokenizer and context. Its weights are let go, since each rank will need the memory."""
     model = open_model(init_from)
     return model.tokenizer, model.config.block_size
+
+
+def _warn_of_lost_text(data: PackedData) -> None:
+    """Another model's vocabulary may lack some of the text, as BERT's lacks line breaks and curly quotes."""
+    tokenizer, ids = data.tokenizer, data.train.read(0, min(len(data.train), _TOKENS_CHECKED))
+    if unknown := int((ids == tokenizer.unk_id).sum()):
+        say(
+            f"warning: {unknown:,} of the first {len(ids):,} tokens are unknown to the model's tokenizer, so it will "
+            "never write them. `gpt2zh tokenizer compare` names the characters."
+        )
+    if "\n" not in tokenizer.decode(tokenizer.encode("一\n二")):
+        say("warning: the model's tokenizer drops line breaks, so it will never write one.")
 
 
 def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str, Any]) -> Config:

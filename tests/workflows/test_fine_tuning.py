@@ -28,6 +28,14 @@ def test_the_context_is_cropped_or_extended_and_stays_so_on_a_resume(new_run, pa
     torch.testing.assert_close(tuned.weights, expected.weights, rtol=0, atol=0)
 
 
+def test_a_resume_needs_the_setting_but_not_the_model(new_run, packed, tmp_path):
+    start = random_model_file(tmp_path / "start.safetensors", gpt2zh.load_tokenizer(packed), block_size=16)
+    run = new_run({"train.init_from": start, "model.block_size": 16, "train.steps": 2}).train(prelude=stop_at(1))
+    start.unlink()
+    assert f"started from train.init_from={start}" in run.refuse({"train.init_from": "null"})
+    assert run.train().steps() == [1, 2]
+
+
 def test_run_fine_tunes_a_published_chinese_gpt2(tmp_path):
     published, out = tmp_path / "gpt2-chinese", tmp_path / "out"
     config = transformers.GPT2Config(vocab_size=21128, n_layer=1, n_head=2, n_embd=64, n_positions=64)
@@ -44,6 +52,7 @@ def test_run_fine_tunes_a_published_chinese_gpt2(tmp_path):
     done = command("gpt2zh", "run", corpus, "--out", out, "--ranks=2", *settings)
 
     assert "Chose the finetune preset" in done.stderr
+    assert "are unknown to the model's tokenizer" in done.stderr and "drops line breaks" in done.stderr
     resolved = yaml.safe_load((out / "config.yaml").read_text(encoding="utf-8"))
     assert (resolved["model"]["block_size"], resolved["train"]["zero_stage"]) == (64, 2)
     assert resolved["optim"]["lr"] == pytest.approx(4e-4) and resolved["train"]["global_batch_size"] < 16
