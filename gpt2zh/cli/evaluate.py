@@ -77,7 +77,7 @@ def _print_pairs(results: dict[str, Any]) -> None:
     ]
     rows = [[name, f"{row['pairs']:,}", f"{row['accuracy']:.1%}"] for name, row in named]
     print(table([["phenomenon", "pairs", "right"], *rows]))
-    print(f"Chance is 50%. {results['ties']:,} ties count as wrong.\n")
+    print(f"Chance is 50%. Ties count as wrong: {results['ties']:,}.\n")
 
 
 def _print_stretches(results: dict[str, Any]) -> None:

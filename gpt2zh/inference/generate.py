@@ -23,7 +23,9 @@ class Continuation:
         try:
             prompt.encode()
         except UnicodeEncodeError:
-            raise UserError("The prompt is not valid Unicode. Set your terminal to UTF-8.") from None
+            raise UserError(
+                "The prompt is not valid Unicode. Set your terminal to UTF-8, or give a file to --prompts."
+            ) from None
         self._vocabulary, self._sampling = vocabulary, sampling
         self._chance = random.Random(None if sampling.seed is None else f"{sampling.seed} {number}")
         self.prompt, self.text = prompt, ""
@@ -31,12 +33,15 @@ class Continuation:
         self.ended: str | None = None if sampling.max_new_tokens else "length"
         self.new_tokens = 0
 
+        ids = vocabulary.tokenizer.encode(prompt)
+        # A tokenizer may drop the space that ends a prompt. Its last word is whole then, and needs no second space.
+        self._spaced = prompt[-1:].isspace() and not vocabulary.tokenizer.decode(ids)[-1:].isspace()
         # Token healing: a prompt that ends inside a word is cut as the model never saw it. So its last tokens
         # are taken back, and the model may write them again or choose one token that begins with them.
-        ids = vocabulary.tokenizer.encode(prompt)
-        kept = len(ids) - (vocabulary.open_end(ids) if sampling.heal else 0)
+        kept = len(ids) - (vocabulary.open_end(ids) if sampling.heal and not self._spaced else 0)
         self._ids, self._taken_back = [vocabulary.tokenizer.start_id, *ids[:kept]], ids[kept:]
-        self.longest = 1 + len(ids) + sampling.max_new_tokens
+        self.prompt_tokens = 1 + len(ids)
+        self.longest = self.prompt_tokens + sampling.max_new_tokens
         self._window_start: int | None = None
         # A stray byte, or a character that the limit cuts in two, is left out.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
@@ -53,6 +58,8 @@ class Continuation:
     def advance(self, logits: Logits) -> str:
         """Draw a token, and return the text that is now certain."""
         added = self._heal(logits) if self._taken_back else self._draw(logits)
+        if self._spaced:
+            added, self._spaced = added.removeprefix(b" "), False
         if not self.ended and self.new_tokens == self._sampling.max_new_tokens:
             self.ended = "length"
         certain = self._before_stops(self._decoder.decode(added))
@@ -60,10 +67,16 @@ class Continuation:
         return certain
 
     def _heal(self, logits: Logits) -> bytes:
-        choices = list(dict.fromkeys([self._taken_back[0], *self._vocabulary.covering(self._taken_back)]))
+        own = self._taken_back[0]
+        unhindered = logits[own]
+        discourage_repeats(logits, self._ids[1:], self._sampling)
+        # The prompt itself may repeat as it likes.
+        if logits[own] == -np.inf:
+            logits[own] = unhindered
+        choices = list(dict.fromkeys([own, *self._vocabulary.covering(self._taken_back)]))
         token = choices[draw(logits[choices], self._sampling, self._chance)]
         self._ids.append(token)
-        if token == self._taken_back[0]:
+        if token == own:
             del self._taken_back[0]
             return b""
         beyond = self._vocabulary.spelling([token])[len(self._vocabulary.spelling(self._taken_back)) :]
@@ -80,7 +93,7 @@ class Continuation:
             return b""
         self._ids.append(token)
         self.new_tokens += 1
-        return self._vocabulary.bytes_added(self._ids[-2], token)
+        return self._vocabulary.bytes_added(self._ids)
 
     def _before_stops(self, added: str) -> str:
         """Text that may be the beginning of a stop string waits until it turns out not to be."""

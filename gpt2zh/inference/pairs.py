@@ -6,15 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
-
-from gpt2zh.corpus.read import Reader, ReadSettings
 from gpt2zh.errors import UserError
+from gpt2zh.inference.records import as_records, read_lines
 from gpt2zh.inference.runner import Runner
 from gpt2zh.inference.score import nats, windows
 from gpt2zh.terminal import Progress
-
-_PAIRS_A_BATCH = 500
 
 
 class Pair(NamedTuple):
@@ -26,18 +22,12 @@ class Pair(NamedTuple):
 
 
 def read_pairs(file: Path) -> list[Pair]:
-    if not file.is_file():
-        raise UserError(f"{file} is not a file. Give --pairs a JSON Lines file of minimal pairs.")
-    lines = Reader([file], ReadSettings(layout="text", document_per="line")).documents("read")
-    return [_pair(line.text, f"{file}, line {line.line}") for line in lines if line.text.strip()]
+    records = as_records(read_lines(file, "Give --pairs a JSON Lines file of minimal pairs."))
+    return [_pair(record if isinstance(record, dict) else {}, f"{file}, {where}") for where, record in records.items()]
 
 
-def _pair(line: str, where: str) -> Pair:
-    try:
-        record = orjson.loads(line)
-        good, bad = record["sentence_good"], record["sentence_bad"]
-    except (orjson.JSONDecodeError, KeyError, TypeError):
-        good = bad = None
+def _pair(record: dict[str, Any], where: str) -> Pair:
+    good, bad = record.get("sentence_good"), record.get("sentence_bad")
     if not (isinstance(good, str) and isinstance(bad, str) and good and bad):
         raise UserError(
             f'{where} is not a minimal pair. Write {{"sentence_good": "…", "sentence_bad": "…", "phenomenon": "…"}}.'
@@ -50,18 +40,13 @@ def pair_accuracy(model: Runner, pairs: Sequence[Pair]) -> dict[str, Any]:
     right: dict[bool, dict[str, list[bool]]] = {False: defaultdict(list), True: defaultdict(list)}
     by_length: dict[str, list[bool]] = defaultdict(list)
     ties = 0
-    with Progress("pairs", len(pairs)) as progress:
-        for first in range(0, len(pairs), _PAIRS_A_BATCH):
-            batch = pairs[first : first + _PAIRS_A_BATCH]
-            encoded = model.tokenizer.encode_batch([sentence for pair in batch for sentence in (pair.good, pair.bad)])
-            losses = _sentence_nats(model, encoded)
-            for pair, good, bad in zip(batch, losses[::2], losses[1::2], strict=True):
-                ties += good == bad
-                right[pair.control][pair.phenomenon].append(good < bad)
-                # A shorter sentence tends to be likelier, grammatical or not.
-                if not pair.control:
-                    by_length["same" if len(pair.good) == len(pair.bad) else "different"].append(good < bad)
-            progress.update(first + len(batch))
+    losses = _sentence_nats(model, [sentence for pair in pairs for sentence in (pair.good, pair.bad)])
+    for pair, good, bad in zip(pairs, losses[::2], losses[1::2], strict=True):
+        ties += good == bad
+        right[pair.control][pair.phenomenon].append(good < bad)
+        # A shorter sentence tends to be likelier, grammatical or not.
+        if not pair.control:
+            by_length["same" if len(pair.good) == len(pair.bad) else "different"].append(good < bad)
     phenomena = _accuracies(right[False])
     return {
         "accuracy": statistics.fmean(row["accuracy"] for row in phenomena.values()) if phenomena else None,
@@ -73,12 +58,14 @@ def pair_accuracy(model: Runner, pairs: Sequence[Pair]) -> dict[str, Any]:
     }
 
 
-def _sentence_nats(model: Runner, encoded: list[list[int]]) -> list[float]:
+def _sentence_nats(model: Runner, sentences: list[str]) -> list[float]:
     """Each as the start of a document. Equal ids are scored once, so that rounding cannot break their tie."""
-    distinct = list(dict.fromkeys((model.tokenizer.start_id, *ids) for ids in encoded))
-    losses = nats(model, [list(windows(ids, 1, model.block_size, 1)) for ids in distinct])
-    loss_of = {ids[1:]: loss for ids, loss in zip(distinct, losses, strict=True)}
-    return [loss_of[tuple(ids)] for ids in encoded]
+    encoded = [(model.tokenizer.start_id, *ids) for ids in model.tokenizer.encode_batch(sentences)]
+    groups = {ids: list(windows(ids, 1, model.block_size, 1)) for ids in encoded}
+    with Progress("pairs", len(sentences)) as progress:
+        losses = nats(model, list(groups.values()), lambda share: progress.update(round(share * len(sentences))))
+    loss_of = dict(zip(groups, losses, strict=True))
+    return [loss_of[ids] for ids in encoded]
 
 
 def _accuracies(groups: dict[str, list[bool]]) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from typing import Any, Self
 
@@ -48,17 +48,26 @@ class _Tally:
 
 
 def perplexity(
-    model: Runner, documents: Iterable[Document], stride: int | None = None, limit: int | None = None
+    model: Runner,
+    documents: Iterable[Document],
+    stride: int | None = None,
+    report: Callable[[int], None] = lambda characters: None,
 ) -> dict[str, Any]:
-    """Every token of each document and its end are scored once. `limit` is the most documents from each file."""
+    """Every token of each document and its end are scored once. `report` is told how many characters are done."""
     stride = stride or max(model.block_size // 2, 1)
     if stride > model.block_size:
         raise UserError(f"--stride {stride} would leave tokens out. Use at most {model.block_size}, the context.")
     tokenizer = model.tokenizer
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     context, changed = [tokenizer.start_id], False
-    for batch in batches(_chosen(documents, limit), lambda document: len(document.text), _BATCH_CHARACTERS):
-        groups = []
+    read = characters = 0
+
+    def report_share(share: float) -> None:
+        report(read - round((1 - share) * characters))
+
+    for batch in batches(documents, lambda document: len(document.text), _BATCH_CHARACTERS):
+        groups, characters = [], sum(len(document.text) for document in batch)
+        read += characters
         for document, ids in zip(batch, tokenizer.encode_batch([part.text for part in batch]), strict=True):
             ends = not document.continues
             changed = changed or tokenizer.decode(ids) != document.text
@@ -73,13 +82,14 @@ def perplexity(
                 changed_documents=int(ends and changed),
             )
             context, changed = ([tokenizer.start_id], False) if ends else (whole[-model.block_size :], changed)
-        for document, loss in zip(batch, nats(model, groups), strict=True):
+        for document, loss in zip(batch, nats(model, groups, report_share), strict=True):
             tallies[document.source] += _Tally(nats=loss)
     files = {source: tally.figures() for source, tally in tallies.items()}
     return sum(tallies.values(), _Tally()).figures() | {"stride": stride, "files": files}
 
 
-def _chosen(documents: Iterable[Document], limit: int | None) -> Iterator[Document]:
+def to_score(documents: Iterable[Document], limit: int | None) -> Iterator[Document]:
+    """Those with text, in all their parts. `limit` is the most from each file."""
     taken: Counter[str] = Counter()
     inside = False
     for document in documents:

@@ -1,6 +1,7 @@
 """A model on its device, as generation and evaluation use it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import torch
@@ -12,8 +13,20 @@ from gpt2zh.inference.generate import Continuation, generate
 from gpt2zh.inference.sampling import Sampling
 from gpt2zh.inference.vocabulary import Vocabulary
 from gpt2zh.model.file import SavedModel
+from gpt2zh.terminal import say
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+@contextmanager
+def within_gpu_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "The GPU ran out of memory. Use --precision bf16 or, to generate, a lower --batch-size. If a run is "
+            "training on it, set CUDA_VISIBLE_DEVICES to another GPU's number, or to nothing for the CPU."
+        ) from None
 
 
 class Runner:
@@ -31,6 +44,8 @@ class Runner:
         return Vocabulary(self.tokenizer)
 
     def advance(self, rows: Sequence[Continuation]) -> Iterator[str]:
+        for tokens in (row.prompt_tokens for row in rows if row.prompt_tokens > self.block_size):
+            say(f"warning: a prompt has {tokens:,} tokens, and the model sees only the last {self.block_size:,}.")
         decoder = CachedDecoder(self.gpt, len(rows), max(row.longest for row in rows))
         return generate(decoder, rows, self.block_size)
 

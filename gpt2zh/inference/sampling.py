@@ -1,6 +1,5 @@
 """From a row of logits to the next token."""
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from gpt2zh.errors import UserError
 
 Logits = NDArray[np.float32]
+DIVERGED = "The model's scores are not finite, so its weights have diverged. Use an earlier checkpoint."
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Sampling:
     def __post_init__(self) -> None:
         for holds, advice in [
             (self.max_new_tokens >= 0, "max-new-tokens must be 0 or more"),
-            (0 <= self.temperature < math.inf, "temperature must be 0 (always the likeliest token) or more"),
+            (0 <= self.temperature <= 1000, "temperature must be from 0 (always the likeliest token) to 1000"),
             (self.top_k >= 0, "top-k must be 0 (no limit) or more"),
             (0 < self.top_p <= 1, "top-p must be above 0 and at most 1 (no limit)"),
             (0 <= self.min_p <= 1, "min-p must be from 0 (no limit) to 1"),
-            (0 < self.repetition_penalty < math.inf, "repetition-penalty must be above 0; 1 is none"),
+            (0.001 <= self.repetition_penalty <= 1000, "repetition-penalty must be from 0.001 to 1000; 1 is none"),
             (self.no_repeat_ngram >= 0, "no-repeat-ngram must be 0 (no limit) or more"),
             (all(self.stops), "stop strings must not be empty"),
         ]:
@@ -60,20 +60,20 @@ def draw(logits: Logits, sampling: Sampling, chance: random.Random) -> int:
     """The limits apply in transformers' order: temperature, top-k, top-p, min-p."""
     best = int(logits.argmax())
     if not np.isfinite(logits[best]):
-        raise UserError("The model's scores are not finite, so its weights have diverged. Use an earlier checkpoint.")
+        raise UserError(DIVERGED)
     if sampling.temperature < 1e-30:
         return best
     weights = np.exp((logits - logits[best]) / sampling.temperature)
     if 0 < sampling.top_k < len(weights):
         weights *= logits >= np.partition(logits, -sampling.top_k)[-sampling.top_k]
-    allowed_above = sampling.top_p * weights.sum()
+    allowed_above = sampling.top_p * float(weights.sum())
     if sampling.min_p:
         weights *= weights >= sampling.min_p
     # Top-p without sorting the vocabulary: draw, and if the likelier tokens alone make up top_p, draw among those.
     while True:
         token = _draw_by_weight(weights, chance)
         weights *= weights > weights[token]
-        if sampling.top_p == 1 or weights.sum() < allowed_above:
+        if sampling.top_p == 1 or float(weights.sum()) < allowed_above:
             return token
 
 

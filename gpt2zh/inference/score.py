@@ -1,13 +1,16 @@
 """How likely a model finds a text, through a window that slides over it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from gpt2zh.errors import UserError
 from gpt2zh.inference.runner import Runner
+from gpt2zh.inference.sampling import DIVERGED
 
 _TOKENS_A_PASS = 4096
 # Logits are the largest tensor, so only this many positions have them at a time.
@@ -30,17 +33,22 @@ def windows(ids: Sequence[int], first_scored: int, block_size: int, stride: int)
         first_scored = stop
 
 
-def nats(model: Runner, groups: Sequence[Sequence[Window]]) -> list[float]:
-    """The summed loss of each group of windows."""
+def nats(model: Runner, groups: Sequence[Sequence[Window]], report: Callable[[float], None]) -> list[float]:
+    """The summed loss of each group of windows. `report` is told what share of the work is done."""
     totals = [0.0] * len(groups)
     # Those of a length go together, so that there is little padding.
     waiting = [(number, window) for number, group in enumerate(groups) for window in group]
     waiting.sort(key=lambda entry: len(entry[1].ids))
+    done, work = 0, sum(len(window.ids) for _, window in waiting)
     while waiting:
         count = max(_TOKENS_A_PASS // len(waiting[-1][1].ids), 1)
         batch, waiting[-count:] = waiting[-count:], []
-        for (number, _), loss in zip(batch, _batch_nats(model, [window for _, window in batch]), strict=True):
+        for (number, window), loss in zip(batch, _batch_nats(model, [window for _, window in batch]), strict=True):
+            if not math.isfinite(loss):
+                raise UserError(DIVERGED)
             totals[number] += loss
+            done += len(window.ids)
+        report(done / work)
     return totals
 
 

@@ -5,6 +5,8 @@ import itertools
 
 from gpt2zh.tokenizer.base import Tokenizer
 
+_DECODED_TOGETHER = 8
+
 
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -35,12 +37,13 @@ class Vocabulary:
                 return len(last) - start
         return 0
 
-    def bytes_added(self, previous: int, token: int) -> bytes:
-        """What `token` adds to the text after `previous`. It may be a part of a character."""
-        if self.tokenizer.lossless or not (self._is_whole(previous) and self._is_whole(token)):
-            return self._pieces[token]
-        # Some tokenizers put a space between two pieces, or take one off the first.
-        return self.tokenizer.decode([previous, token])[len(self.tokenizer.decode([previous])) :].encode()
+    def bytes_added(self, ids: list[int]) -> bytes:
+        """What the last of `ids` adds to the text. It may be a part of a character."""
+        if self.tokenizer.lossless or not all(map(self._is_whole, ids[-2:])):
+            return self._pieces[ids[-1]]
+        # Some tokenizers put a space between two pieces, or take one off the first. In 1,000 it depends on three.
+        last = ids[-_DECODED_TOGETHER:]
+        return self.tokenizer.decode(last)[len(self.tokenizer.decode(last[:-1])) :].encode()
 
     def _is_whole(self, token: int) -> bool:
         return self._pieces[token].decode(errors="ignore").encode() == self._pieces[token]

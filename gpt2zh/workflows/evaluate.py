@@ -1,18 +1,19 @@
 """The checks of `gpt2zh eval`. Each one's input is opened before any of them runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.read import Reader, ReadSettings, find_files
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.errors import UserError
 from gpt2zh.inference.memorisation import longest_stretches
 from gpt2zh.inference.pairs import pair_accuracy, read_pairs
-from gpt2zh.inference.perplexity import perplexity
+from gpt2zh.inference.perplexity import perplexity, to_score
 from gpt2zh.inference.prompts import read_prompts
-from gpt2zh.inference.runner import Runner
+from gpt2zh.inference.runner import Runner, within_gpu_memory
 from gpt2zh.inference.sampling import Sampling
 from gpt2zh.interop.sources import open_model
 from gpt2zh.settings import read_yaml
@@ -34,6 +35,7 @@ class Checks:
     samples: int
 
 
+@within_gpu_memory()
 def evaluate(source: str, checks: Checks, precision: str) -> dict[str, Any]:
     if not (checks.corpus or checks.pairs or checks.trained_on):
         raise UserError("There is nothing to score. Name text after the model, or give --pairs or --memorisation.")
@@ -52,17 +54,30 @@ def evaluate(source: str, checks: Checks, precision: str) -> dict[str, Any]:
 
     results: dict[str, Any] = {}
     if files:
-        results = perplexity(model, Reader(files, checks.reading).documents("eval"), checks.stride, checks.limit)
-        if not results["comparable"]:
-            say(
-                f"warning: the tokenizer hides text from the model: {results['unknown_tokens']:,} tokens are unknown, "
-                f"and {results['changed_documents']:,} of {results['documents']:,} documents come back changed. "
-                "So bits per byte and per character are too low to compare with another tokenizer's."
-            )
+        results = _text_scores(model, Reader(files, checks.reading), checks.stride, checks.limit)
     if pairs:
         results["pairs"] = pair_accuracy(model, pairs)
     if data:
         results["memorisation"] = _memorisation(model, data, prompts, checks.samples)
+    return results
+
+
+def _text_scores(model: Runner, reader: Reader, stride: int | None, limit: int | None) -> dict[str, Any]:
+    # Reading takes no time beside scoring. A first pass shows what is wrong with the files, and how much is to do.
+    documents: Iterable[Document] = to_score(reader.documents("read"), limit)
+    if limit:
+        documents = list(documents)
+    characters = sum(len(document.text) for document in documents)
+    if not limit:
+        documents = to_score((document for _, in_file in reader.each_file() for document in in_file), None)
+    with Progress("eval", characters) as progress:
+        results = perplexity(model, documents, stride, progress.update)
+    if not results["comparable"]:
+        say(
+            f"warning: the tokenizer hides text from the model: {results['unknown_tokens']:,} tokens are unknown, "
+            f"and {results['changed_documents']:,} of {results['documents']:,} documents come back changed. "
+            "So bits per byte and per character are too low to compare with another tokenizer's."
+        )
     return results
 
 

@@ -5,6 +5,7 @@ import gpt2zh
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.file import SavedModel
 from gpt2zh.model.gpt import GPT
+from tests.support.tokenizers import tokenizer_named  # noqa: F401
 
 SHAPES = {"gpt2": {}, "modern": {"arch": "modern", "n_kv_head": 2, "position_scale": 2}}
 

@@ -1,10 +1,16 @@
 import json
+import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
+import gpt2zh
+from gpt2zh.cli import app
+from gpt2zh.errors import UserError
 from gpt2zh.inference.decoder import CachedDecoder
 from gpt2zh.inference.generate import Continuation, generate
 from gpt2zh.inference.language_model import LanguageModel
@@ -12,6 +18,8 @@ from gpt2zh.inference.runner import Runner
 from gpt2zh.inference.sampling import Sampling
 from gpt2zh.inference.vocabulary import Vocabulary
 from gpt2zh.model.file import write_model_file
+from gpt2zh.workflows.sample import compose_sample
+from tests.support.exports import FOREIGN_KINDS, TRAINED_KINDS, from_hub
 from tests.support.runs import command
 
 PROMPTS = ["", "春天", "从前有一座山，山里有一座庙，庙里有一个老和尚在讲一个很长很长的故事。", "a b"]
@@ -23,7 +31,7 @@ def scripted(tokenizer, prompt, script, **settings):
 
     def next_logits(windows):
         logits = torch.zeros(1, tokenizer.vocab_size)
-        logits[0, script[len(shown)]], logits[0, tokenizer.unk_id] = 50, 99
+        logits[0, script[len(shown)]], logits[0, list(tokenizer.unused_ids)] = 50, 99
         shown.append(windows[0])
         return logits
 
@@ -33,6 +41,7 @@ def scripted(tokenizer, prompt, script, **settings):
     return chunks, row, shown
 
 
+@pytest.mark.gpu
 def test_cached_logits_equal_uncached_ones_as_rows_slide_and_end(saved):
     runner, plain = Runner(saved), saved.build()
     limits = [40, 3, 25, 11]
@@ -42,7 +51,7 @@ def test_cached_logits_equal_uncached_ones_as_rows_slide_and_end(saved):
     def compared(windows):
         logits = decoder(windows)
         expected = torch.stack([plain(torch.tensor([ids]))[0, -1] for ids in windows.values()])
-        torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=1e-4)
         lengths.append(len(windows[0]))
         return logits
 
@@ -62,9 +71,37 @@ def test_a_row_does_not_depend_on_its_batch(saved):
     assert model.generate(max_new_tokens=9) != model.generate(max_new_tokens=9)
 
 
+@pytest.mark.gpu
 def test_bf16_gives_nearly_the_same_logits(saved):
     exact, rounded = (LanguageModel(saved, precision).logits([5, 6, 7]) for precision in ("fp32", "bf16"))
     assert exact.shape == (3, saved.tokenizer.vocab_size) and 0 < (exact - rounded).abs().mean() < 0.05
+
+
+def test_a_prompt_that_loses_its_beginning_is_named(saved, capsys):
+    for prompt, warned in [("春天", False), ("𠀀" * 4, True)]:
+        LanguageModel(saved).generate(prompt, max_new_tokens=1)
+        assert ("17 tokens, and the model sees only the last 16" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize("saved", ["gpt2"], indirect=True)
+def test_the_commands_explain_a_full_gpu(saved, tmp_path, sample_corpus, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    write_model_file(saved, file := tmp_path / "model.safetensors")
+    monkeypatch.setattr("gpt2zh.model.gpt.GPT.to", full)
+    for words in (["generate", file], ["eval", file, sample_corpus]):
+        with pytest.raises(UserError, match="CUDA_VISIBLE_DEVICES"):
+            app(list(map(str, words)))
+
+
+@pytest.mark.parametrize("saved", ["gpt2"], indirect=True)
+def test_a_stop_at_a_line_break_can_be_typed(saved, tmp_path, monkeypatch, capsys):
+    write_model_file(saved, file := tmp_path / "model.safetensors")
+    script = iter(saved.tokenizer.encode("上。\n下。"))
+    monkeypatch.setattr("gpt2zh.inference.generate.draw", lambda *_: next(script))
+    app(["generate", str(file), "--stop", r"\n"], standalone_mode=False)
+    assert capsys.readouterr().out == "上。\n"
 
 
 def test_it_starts_as_a_document_does_ends_with_one_and_never_draws_unk(tokenizer):
@@ -102,6 +139,53 @@ def test_a_prompt_that_ends_inside_a_word_is_healed(tokenizer):
     # And it can write nothing else.
     _, row, shown = scripted(tokenizer, word[:-1], before * 9, heal=True, max_new_tokens=2, seed=0)
     assert tokenizer.decode(shown[-1][1:]).startswith(word[:-1])
+
+
+def test_healing_makes_no_repeat_that_is_ruled_out(tokenizer):
+    words = [piece.decode(errors="ignore") for piece in tokenizer.pieces()]
+    word = next(word for word in words if len(word) == 2 and word.isalpha())
+    prompt, (token,) = f"{word[0]}\n{word}\n{word[0]}", tokenizer.encode(word)
+    _, row, shown = scripted(tokenizer, prompt, [token, tokenizer.eos_id], heal=True, no_repeat_ngram=1)
+    assert row.text == "" and shown[-1][1:] == tokenizer.encode(prompt)
+
+
+@pytest.mark.parametrize("kind", TRAINED_KINDS + FOREIGN_KINDS)
+def test_with_every_tokenizer_the_text_is_what_its_tokens_spell(tokenizer_named, kind):
+    tokenizer, chance = tokenizer_named(kind), random.Random(0)
+    vocabulary = Vocabulary(tokenizer)
+    for text in [*compose_sample()[:10], "共有 1,000 个 good morning, world 春天"]:
+        whole = [token for token in tokenizer.encode(text)[:40] if token != tokenizer.unk_id]
+        expected = tokenizer.decode(whole).rstrip("\ufffd")
+        if "\ufffd" not in expected:
+            assert scripted(tokenizer, "", whole, max_new_tokens=len(whole))[1].text == expected
+
+        # Cut anywhere and healed, by a model that would write anything.
+        prompt, shown = text[: chance.randrange(20)].strip(), []
+        row = Continuation(prompt, vocabulary, Sampling(max_new_tokens=1, seed=0))
+        while not row.ended:
+            row.advance(np.zeros(tokenizer.vocab_size, np.float32))
+            shown = row.window(1000)[1:]
+        assert tokenizer.decode(shown).rstrip("\ufffd") == tokenizer.decode(tokenizer.encode(prompt)) + row.text
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "lossy"])
+def test_a_space_that_the_tokenizer_drops_ends_the_word_and_is_not_doubled(tokenizer_named, kind):
+    tokenizer = tokenizer_named(kind)
+    prompt, script = ("a ", tokenizer.encode("b")) if kind == "wordpiece" else ("春 ", tokenizer.encode("山"))
+    _, row, shown = scripted(tokenizer, prompt, [*script, tokenizer.eos_id], heal=True)
+    assert shown[0][1:] == tokenizer.encode(prompt) and row.text == tokenizer.decode(script)
+
+
+@pytest.mark.drill
+def test_distilgpt2_writes_what_it_writes_in_transformers():
+    from_hub(name := "distilbert/distilgpt2", "config.json", "model.safetensors")
+    ours, theirs = gpt2zh.load(name), transformers.AutoModelForCausalLM.from_pretrained(name)
+    ids = torch.tensor([[ours.tokenizer.start_id, *ours.tokenizer.encode(prompt := "The river in spring")]])
+    for penalty, size in [(1.0, 0), (1.3, 0), (1.0, 2)]:
+        options = {"max_new_tokens": 20, "repetition_penalty": penalty}
+        expected = theirs.generate(ids, do_sample=False, no_repeat_ngram_size=size, **options)[0]
+        found = ours.generate(prompt, temperature=0, heal=False, no_repeat_ngram=size, **options)
+        assert found == ours.tokenizer.decode(expected)
 
 
 @pytest.mark.parametrize("saved", ["gpt2"], indirect=True)

@@ -38,6 +38,11 @@ def test_pairs_are_read_as_people_save_them(tmp_path, encoding):
     assert read_pairs(tmp_path / "pairs") == [("对", "错", "all", False), ("对", "错", "甲", True)]
 
 
+def test_pairs_may_be_one_long_array(tmp_path):
+    (tmp_path / "pairs").write_text(json.dumps([{"sentence_good": "对" * 100, "sentence_bad": "错"}] * 2000))
+    assert read_pairs(tmp_path / "pairs") == [("对" * 100, "错", "all", False)] * 2000
+
+
 @pytest.mark.parametrize("line", ["{", "[]", '{"sentence_good": "对"}', '{"sentence_good": "对", "sentence_bad": 1}'])
 def test_a_bad_pair_is_located(tmp_path, line):
     (tmp_path / "pairs").write_text(f'{{"sentence_good": "a", "sentence_bad": "b"}}\n{line}\n', encoding="utf-8")

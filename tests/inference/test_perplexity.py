@@ -7,7 +7,7 @@ import transformers
 import gpt2zh
 from gpt2zh.corpus.document import Document
 from gpt2zh.errors import UserError
-from gpt2zh.inference.perplexity import perplexity
+from gpt2zh.inference.perplexity import perplexity, to_score
 from gpt2zh.inference.runner import Runner
 from gpt2zh.inference.score import windows
 from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
@@ -24,6 +24,7 @@ def test_each_token_is_scored_once_with_enough_context(length, stride):
     assert all(len(window.ids) <= 9 and (window.ids[0] == 0 or window.first_scored > 8 - stride) for window in cut)
 
 
+@pytest.mark.gpu
 def test_the_loss_is_that_of_transformers(saved):
     tokenizer = saved.tokenizer
     config = transformers.AutoConfig.for_model(**to_hf_config(saved.config), vocab_size=tokenizer.vocab_size)
@@ -50,11 +51,23 @@ def test_the_loss_is_that_of_transformers(saved):
 def test_a_text_in_parts_scores_as_the_whole_and_counts_once_towards_the_limit(saved):
     runner, parts = Runner(saved), ["从前有一座山，山里有一座庙。\n" * 3, "春天来了。\n", "花开了。"]
     documents = [Document(part, "book", 1, continues=part != parts[-1]) for part in parts]
-    in_parts = perplexity(runner, [*documents, Document("另一篇", "book", 2)], stride=1, limit=1)
+    in_parts = perplexity(runner, to_score([*documents, Document("另一篇", "book", 2)], limit=1), stride=1)
     whole = perplexity(runner, [Document("".join(parts), "book", 1)], stride=1)
     assert in_parts["files"]["book"] == pytest.approx(whole["files"]["book"], 1e-5)
     with pytest.raises(UserError, match="at most 16"):
         perplexity(runner, documents, stride=17)
+
+
+def test_progress_moves_inside_one_long_document(saved):
+    text, reported = "".join(compose_sample()[:20]), []
+    perplexity(Runner(saved), [Document(text, "book", 1)], 1, reported.append)
+    assert len(set(reported)) > 2 and reported == sorted(reported) and reported[-1] == len(text)
+
+
+def test_a_diverged_model_gets_no_score(saved):
+    saved.weights["final_norm.weight"][0] = math.nan
+    with pytest.raises(UserError, match="diverged"):
+        perplexity(Runner(saved), [Document("春天", "book", 1)])
 
 
 def test_text_that_the_tokenizer_hides_is_reported(tmp_path):

@@ -47,6 +47,16 @@ def test_no_temperature_takes_the_likeliest(temperature):
     assert draw(np.array([1, 3, 2], np.float32), Sampling(temperature=temperature), random.Random(0)) == 1
 
 
+def test_the_least_top_p_takes_the_likeliest():
+    assert draw(np.array([1, 3, 2], np.float32), Sampling(top_p=1e-60), random.Random(0)) == 1
+
+
+@pytest.mark.parametrize("name", ["temperature", "repetition_penalty"])
+def test_settings_that_would_overflow_are_named(name):
+    with pytest.raises(UserError, match=name.replace("_", "-")):
+        Sampling(**{name: 1e40})
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 9])
 def test_repeats_are_discouraged_as_in_transformers(size):
     ids, logits = [1, 2, 3, 4, 2, 5, 1, 2], torch.linspace(-3, 3, 8)[None]
