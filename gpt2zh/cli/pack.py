@@ -44,7 +44,8 @@ def pack(
         corpus, tokenizer_to_pack_with(tokenizer), out, val_fraction, val=val or (), reading=reading, workers=workers
     )
     for split in ("train", "val"):
-        print(f"{split}: {manifest[split]['tokens']:,} tokens in {manifest[split]['documents']:,} documents")
+        tokens, documents = manifest[split]["tokens"], manifest[split]["documents"]
+        print(f"{split}: {tokens:,} tokens in {documents:,} document{'s' * (documents != 1)}")
     if copies := manifest["train"]["copies_of_val"]:
         print(f"Left out of training, because --val has the same text: {copies:,} documents or passages.")
     print(f"The shards are in {out}. Train on them with data.path={out}")

@@ -1,12 +1,12 @@
 """Documents to token shards: streamed, encoded on every core, and resumable."""
 
-import functools
 import itertools
 import os
 import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs, read_manifest
 from gpt2zh.terminal import say
 from gpt2zh.tokenizer.base import Tokenizer
-from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
+from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
 
 SHARD_TOKENS = 1 << 28
 VAL_FRACTION = 0.05
@@ -123,7 +123,7 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
         tokens = sum(writer.describe()["tokens"] for writer in writers.values())
         say(f"Continuing after the {tokens:,} tokens that were packed before the interruption.")
     encoded = map_in_order(
-        functools.partial(_encode, folder / SUBFOLDER, tokenizer.fingerprint),
+        partial(_encode, tokenizer),
         batches(itertools.islice(pieces, done["pieces"], None), lambda piece: len(piece.utf8), _BATCH_BYTES),
         workers,
     )
@@ -141,14 +141,7 @@ def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: 
     return {"dtype": dtype.str, "unknown_tokens": done["unknown"], **splits}
 
 
-@functools.lru_cache(1)
-def _saved_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
-    """Each worker loads its own, since not every kind survives pickling."""
-    return load_tokenizer(folder)
-
-
-def _encode(folder: Path, fingerprint: str, pieces: list[Piece]) -> _Encoded:
-    tokenizer = _saved_tokenizer(folder, fingerprint)
+def _encode(tokenizer: Tokenizer, pieces: list[Piece]) -> _Encoded:
     ids = {split: array("I") for split in SPLITS}
     documents = dict.fromkeys(SPLITS, 0)
     encoded = tokenizer.encode_batch([piece.utf8.decode() for piece in pieces], threaded=False)
