@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, SupportsInt
 
 import xxhash
 
@@ -41,6 +41,9 @@ class Tokenizer(ABC):
         return self.decode(self.encode(HARD_TEXT)) == HARD_TEXT
 
     def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):
+            # The libraries would take a list for a batch, or for a pair of sentences.
+            raise TypeError(f"encode takes one str, not {type(text).__name__}")
         return self.encode_batch([text], threaded=False)[0]
 
     def encode_batch(self, texts: Sequence[str], *, threaded: bool = True) -> list[list[int]]:
@@ -51,6 +54,13 @@ class Tokenizer(ABC):
             # Half a surrogate pair is no Unicode text, and too rare to search every batch for.
             return self._encode_batch([_SURROGATE.sub("\ufffd", text) for text in texts], threaded)
 
+    def decode(self, ids: Iterable[SupportsInt]) -> str:
+        """Special ids give no text, except the unknown one."""
+        tokens = [int(token) for token in ids]
+        if strays := [token for token in tokens if not 0 <= token < self.vocab_size]:
+            raise ValueError(f"{strays[0]} is not an id of this tokenizer, whose last is {self.vocab_size - 1}")
+        return self._decode(tokens)
+
     def token_bytes(self) -> list[int]:
         """How many bytes of UTF-8 each id stands for, which bits per byte needs."""
         return [len(piece) for piece in self.pieces()]
@@ -59,7 +69,7 @@ class Tokenizer(ABC):
     def _encode_batch(self, texts: list[str], threaded: bool) -> list[list[int]]: ...
 
     @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def _decode(self, ids: list[int]) -> str: ...
 
     @abstractmethod
     def pieces(self) -> list[bytes]:

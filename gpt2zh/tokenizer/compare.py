@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpt2zh.corpus.document import HANZI
 from gpt2zh.corpus.read import ReadSettings, find_files
+from gpt2zh.errors import UserError
 from gpt2zh.terminal import Progress, table
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.sample import count_characters, sample_files
@@ -40,9 +41,19 @@ class Score:
 
 
 def compare(sources: Sequence[str], corpus: Sequence[str | Path], reading: ReadSettings | None = None) -> list[Score]:
-    tokenizers = [load_tokenizer(source) for source in sources]
+    tokenizers = [_load(source, may_be_text=place > 0) for place, source in enumerate(sources)]
     texts = sample_files(find_files(corpus), reading, SAMPLE_BYTES).texts
     return [score(source, tokenizer, texts) for source, tokenizer in zip(sources, tokenizers, strict=True)]
+
+
+def _load(source: str, *, may_be_text: bool) -> Tokenizer:
+    """After `--text *.txt`, a shell puts all files but the first among the tokenizers."""
+    try:
+        return load_tokenizer(source)
+    except UserError as error:
+        if may_be_text and Path(source).exists():
+            raise UserError(f"{error} If it is text, give it a --text of its own, or quote the glob.") from None
+        raise
 
 
 def score(name: str, tokenizer: Tokenizer, texts: Sequence[str]) -> Score:

@@ -78,8 +78,8 @@ class HuggingFaceTokenizer(Tokenizer):
         encode = self._backend.encode_batch_fast
         return [encoding.ids for batch in batches for encoding in encode(batch, add_special_tokens=False)]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        shown = [token for token in map(int, ids) if token == self.unk_id or token not in self._special]
+    def _decode(self, ids: list[int]) -> str:
+        shown = [token for token in ids if token == self.unk_id or token not in self._special]
         return self._backend.decode(shown, skip_special_tokens=False)
 
     def pieces(self) -> list[bytes]:

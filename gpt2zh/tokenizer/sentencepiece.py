@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import sentencepiece
@@ -73,8 +73,8 @@ class SentencePieceTokenizer(Tokenizer):
             ids += self._mark_ids + part
         return ids
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._processor.decode([int(token) for token in ids])
+    def _decode(self, ids: list[int]) -> str:
+        return self._processor.decode(ids)
 
     def pieces(self) -> list[bytes]:
         return [_piece_bytes(piece) for piece in self.proto.pieces]

@@ -4,7 +4,7 @@ import base64
 import re
 
 import tokenizers
-from tokenizers import Regex, models, pre_tokenizers
+from tokenizers import Regex, models, normalizers, pre_tokenizers
 
 from gpt2zh.terminal import say
 from gpt2zh.tokenizer.bytebpe import CHARACTER_OF_BYTE, byte_level
@@ -26,6 +26,7 @@ _O200K = "|".join(
         _SPACES,
     ]
 )
+_QWEN_RANKS = 151_643
 # The file holds neither how text is split nor the special tokens, so the well-known ones are told by their
 # length. Each has its pattern (None is GPT-2's) and the special tokens that take the first free ids.
 _KNOWN: dict[int, tuple[str | None, list[str]]] = {
@@ -34,7 +35,7 @@ _KNOWN: dict[int, tuple[str | None, list[str]]] = {
     100_256: (_CL100K, ["<|unused|>", END]),
     128_000: (_CL100K, ["<|begin_of_text|>", "<|end_of_text|>"]),  # Llama 3
     151_329: (_CL100K, [END]),  # GLM-4
-    151_643: (_CL100K.replace("{1,3}", ""), [END, "<|im_start|>", "<|im_end|>"]),  # Qwen
+    _QWEN_RANKS: (_CL100K.replace("{1,3}", ""), [END, "<|im_start|>", "<|im_end|>"]),
     199_998: (_O200K, ["<|unused|>", END]),
 }
 
@@ -56,6 +57,9 @@ def read_ranks(lines: list[str]) -> tokenizers.Tokenizer:
     free = (token for token in range(len(taken) + len(specials)) if token not in taken)
     tokenizer = byte_level(models.BPE(vocabulary | dict(zip(specials, free, strict=False)), merges, ignore_merges=True))
     tokenizer.add_special_tokens(specials)
+    if len(vocabulary) == _QWEN_RANKS:
+        # As Qwen's own code does. It gives a compatibility ideograph the ids of the usual hanzi.
+        tokenizer.normalizer = normalizers.NFC()
     if pattern:
         words = pre_tokenizers.Split(Regex(pattern), "isolated")
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)

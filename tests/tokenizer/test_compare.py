@@ -1,7 +1,8 @@
 import pytest
 
+from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.characters import tokenizer_from_characters
-from gpt2zh.tokenizer.compare import describe, score
+from gpt2zh.tokenizer.compare import compare, describe, score
 from gpt2zh.tokenizer.sentencepiece import train_sentencepiece
 
 SENTENCE = "山山水水山山水水山山水水鑫。"
@@ -23,3 +24,8 @@ def test_hanzi_in_bytes_are_counted():
     assert found.hanzi_split_rate == pytest.approx(3 / 18)
     assert (found.tokens, found.unknown_rate, found.unchanged_rate, found.worst_characters) == (27, 0, 1, {})
     assert found.sentence == [*SENTENCE[:12], r"\xe9", r"\x91", r"\xab", "。"]
+
+
+def test_text_that_a_glob_put_among_the_tokenizers_is_explained(packed, sample_corpus):
+    with pytest.raises(UserError, match="a --text of its own"):
+        compare([str(packed), str(sample_corpus)], [sample_corpus])

@@ -102,6 +102,15 @@ def test_ranks_join_the_lowest_rank_first(tmp_path, capsys):
     assert "split as for cl100k_base" in capsys.readouterr().err
 
 
+def test_a_ranks_file_of_qwens_length_gets_qwens_rules(tmp_path):
+    fillers = (number.to_bytes(3) for number in range(0xF80000, 0xF80000 + 151_643 - 257))
+    pieces = [*(bytes([byte]) for byte in range(256)), b"12", *fillers]
+    lines = (f"{base64.b64encode(piece).decode()} {rank}\n" for rank, piece in enumerate(pieces))
+    (tmp_path / "qwen.tiktoken").write_text("".join(lines))
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer.eos_id == 151_643 and tokenizer.encode("12\uf900") == list("12\u8c48".encode())
+
+
 @pytest.mark.parametrize(("kind", "name"), [("wordpiece", "vocab.txt"), ("bytebpe", "merges.txt")])
 @pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", " \n")])
 def test_files_saved_by_an_editor_read_the_same(trained, texts, tmp_path, kind, name, encoding, line_end):

@@ -55,6 +55,16 @@ def test_every_kind_keeps_the_contract(trained, texts, kind):
     assert (tokenizer.encode(""), tokenizer.encode_batch([])) == ([], [])
 
 
+@pytest.mark.parametrize("kind", TRAINERS)
+def test_what_is_not_text_or_an_id_is_refused(trained, kind):
+    tokenizer = trained(kind)
+    for stray in (-1, tokenizer.vocab_size):
+        with pytest.raises(ValueError, match=f"{stray} is not an id"):
+            tokenizer.decode([tokenizer.eos_id, stray])
+    with pytest.raises(TypeError, match="one str, not list"):
+        tokenizer.encode(["一", "丁"])
+
+
 @pytest.mark.parametrize("kind", LOSSLESS)
 def test_a_corpus_without_spaces_still_gives_spaces_back(tmp_path, kind):
     tokenizer = train_tokenizer(write(tmp_path, "春江潮水连海平" * 9), tmp_path / "out", kind=kind)
