@@ -24,7 +24,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         common = ["--work", work, "--shape", shape, "--rounds", "1", "--timed-steps", steps]
         for part in (
-            ["pytest", "-q", "-m", "gpu", "tests/train/test_gpu.py"],
+            ["pytest", "-q", "-m", "gpu", "tests/train/test_gpu.py", "tests/inference"],
             ["benchmarks.throughput", *common],
             [
                 "benchmarks.time_to_quality",

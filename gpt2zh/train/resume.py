@@ -9,7 +9,8 @@ from gpt2zh.settings import flatten
 from gpt2zh.train.config import Config
 from gpt2zh.train.folder import RunFolder
 
-_FIXED = ("seed", "optim.name", *(f"model.{key}" for key in Config().model.model_dump() if key != "dropout"))
+_SHAPE = [f"model.{key}" for key in Config().model.model_dump() if key != "dropout"]
+_FIXED = ("seed", "optim.name", "train.init_from", *_SHAPE)
 
 
 def refuse_to_start_again(folder: RunFolder, *, first_host: bool) -> None:
@@ -50,7 +51,7 @@ def changed_settings(saved: dict[str, Any], config: Config, data: Mixture) -> li
     before, now = Config(**saved["config"]).flat(), flatten(config.model_dump())
     changed = [key for key in before | now if before.get(key) != now.get(key) and key != "out_dir"]
     for key in changed:
-        if key in _FIXED or (key == "train.init_from" and now[key] is not None):
+        if key in _FIXED:
             raise UserError(
                 f"{key} cannot change in the middle of a run: {config.out_dir} has {before[key]}, not {now[key]}. "
                 f"Set it back, {fix}."

@@ -53,7 +53,7 @@ def run_all(
     find_files(inputs)
 
     folder, ranks = RunFolder(out), ranks or max(torch.cuda.device_count(), 1)
-    tokenizer, context = _starting_point(init_from) if init_from and not folder.has_saved() else (None, None)
+    tokenizer, start = _starting_point(init_from) if init_from and not folder.has_saved() else (None, None)
     with folder.claimed():
         prepare(inputs, folder, tokenizer, cleaning)
         if tokenizer:
@@ -62,8 +62,9 @@ def run_all(
         # A run keeps its preset and length when it comes back on other hardware.
         if settings is None and not (chosen.exists() and folder.has_saved()):
             data = PackedData(out / DATA)
-            choice = choose_fine_tuning(data, context, overrides, ranks) if context else choose(data, overrides, ranks)
-            write_text(chosen, yaml.safe_dump(unflatten(choice), sort_keys=False))
+            choice = choose_fine_tuning(data, start, overrides, ranks) if start else choose(data, overrides, ranks)
+            typed = {key: value for key, value in make_config(choice).flat().items() if key in choice}
+            write_text(chosen, yaml.safe_dump(unflatten(typed), sort_keys=False))
     launch(source or str(chosen), [*arguments, f"data.path={out / DATA}", f"out_dir={out}"], ranks)
     finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
         read_yaml(out / "config.yaml")["train.steps"]
@@ -71,10 +72,11 @@ def run_all(
     return folder.model_file if finished else None
 
 
-def _starting_point(init_from: str) -> tuple[Tokenizer, int]:
-    """That model's tokenizer and context. Its weights are let go, since each rank will need the memory."""
+def _starting_point(init_from: str) -> tuple[Tokenizer, dict[str, Any]]:
+    """That model's tokenizer, context and optimizer. Its weights are let go, since each rank needs the memory."""
     model = open_model(init_from)
-    return model.tokenizer, model.config.block_size
+    optimizer = "muon" if model.facts.get("optimizer") == "muon" else "adamw"
+    return model.tokenizer, {"model.block_size": model.config.block_size, "optim.name": optimizer}
 
 
 def _warn_of_lost_text(data: PackedData) -> None:
@@ -100,10 +102,13 @@ def _first_fitting(candidates: list[dict[str, Any]] | None, overrides: dict[str,
     return make_config(last, overrides)
 
 
-def choose_fine_tuning(data: PackedData, context: int, overrides: dict[str, Any], ranks: int) -> dict[str, Any]:
+def choose_fine_tuning(
+    data: PackedData, start: dict[str, Any], overrides: dict[str, Any], ranks: int
+) -> dict[str, Any]:
     """The preset, with a smaller batch where the text is too short for enough steps of it."""
-    settings = read_config("finetune")
-    samples = len(data.train) // make_config({"model.block_size": context}, overrides).model.block_size
+    # Muon leaves larger weights than AdamW does, which AdamW's fine-tuning rate would hardly move.
+    settings = read_config("finetune") | {"optim.name": start["optim.name"]}
+    samples = len(data.train) // make_config(start, overrides).model.block_size
     batch = min(int(settings["train.global_batch_size"]), max(samples // _FEWEST_STEPS_AN_EPOCH, 1))
     say(f"Chose the finetune preset for {len(data.train):,} tokens.")
     return settings | {"train.global_batch_size": math.ceil(batch / ranks) * ranks}

@@ -11,10 +11,11 @@ from gpt2zh.data.order import TrainingSamples
 from gpt2zh.data.shards import PackedData
 from gpt2zh.interop.sources import open_model
 from gpt2zh.model.context import with_context
+from gpt2zh.workflows.run import _starting_point, choose_fine_tuning
 from gpt2zh.workflows.sample import compose_sample
 from tests.support.exports import from_hub, random_model_file
 from tests.support.faults import stop_at
-from tests.support.runs import Run, command
+from tests.support.runs import MUON, Run, command
 
 
 @pytest.mark.parametrize(("arch", "context"), [("gpt2", 8), ("gpt2", 32), ("modern", 32)])
@@ -62,6 +63,11 @@ def test_run_fine_tunes_a_published_chinese_gpt2(tmp_path):
     losses = Run(out, None).series()
     assert losses[-1] < losses[0] - 0.2
     assert " " not in gpt2zh.load(out).generate("春天来了", max_new_tokens=8, temperature=0)
+
+
+def test_a_model_that_muon_trained_goes_on_with_muon(new_run, packed):
+    _, start = _starting_point(str(new_run(MUON).train().out))
+    assert choose_fine_tuning(PackedData(packed), start, {}, ranks=1)["optim.name"] == "muon"
 
 
 def test_a_missing_model_is_named_before_any_work(tmp_path, sample_corpus):
