@@ -88,8 +88,8 @@ class Stage:
                 results: dict[str, Any] = {}
                 yield scratch, results
                 self._publish(scratch, results)
-            except BaseException as error:
-                if isinstance(error, UserError) or self.bookmarked() is None:
+            except BaseException:
+                if self.bookmarked() is None:
                     shutil.rmtree(scratch, ignore_errors=True)
                 raise
 

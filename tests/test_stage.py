@@ -86,17 +86,18 @@ def test_a_newer_format_is_refused_by_name_and_not_overwritten(stage):
     assert (stage.out / "result.txt").read_text() == "first"
 
 
-def interrupt_after_a_bookmark(stage):
-    with pytest.raises(KeyboardInterrupt), stage.writing() as (folder, _):
+def interrupt_after_a_bookmark(stage, failure=KeyboardInterrupt):
+    with pytest.raises(failure), stage.writing() as (folder, _):
         (folder / "result.txt").write_text("kept")
         stage.bookmark({"done": 4})
         (folder / "result.txt").write_text("kept, and more")
         (folder / "later.txt").write_text("later")
-        raise KeyboardInterrupt
+        raise failure
 
 
-def test_an_interrupted_stage_goes_on_from_its_bookmark(stage):
-    interrupt_after_a_bookmark(stage)
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, UserError])
+def test_an_interrupted_stage_goes_on_from_its_bookmark(stage, failure):
+    interrupt_after_a_bookmark(stage, failure)
     assert not stage.out.exists()
     with stage.writing() as (folder, _):
         assert stage.bookmarked() == {"done": 4}

@@ -19,7 +19,7 @@ import orjson
 from gpt2zh.corpus.batch import Judged, Part, judge_batch, repair_batch
 from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.duplicates import FINGERPRINT_BYTES, DuplicateIndex
-from gpt2zh.corpus.parallel import batches, map_in_order
+from gpt2zh.corpus.parallel import batches, cores, map_in_order
 from gpt2zh.corpus.read import Reader, find_files
 from gpt2zh.corpus.repeated_lines import count_lines
 from gpt2zh.corpus.report import REPORT, Report, describe_dropped
@@ -170,4 +170,4 @@ def _with_duplicates(batch: Judged, reasons: Sequence[str | None]) -> Iterator[t
 
 def _default_workers(files: Sequence[Path]) -> int:
     worthwhile = 1 + sum(file.stat().st_size for file in files) // _BYTES_PER_DEFAULT_WORKER
-    return min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS, worthwhile)
+    return min(cores(), _MOST_DEFAULT_WORKERS, worthwhile)

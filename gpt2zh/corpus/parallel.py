@@ -17,6 +17,11 @@ Result = TypeVar("Result")
 _function: Callable[[Any], Any]
 
 
+def cores() -> int:
+    """Those that this process may use, which under Slurm or taskset are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def batches(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
     batch: list[Item] = []
     filled = 0

@@ -1,7 +1,6 @@
 """Documents to token shards: streamed, encoded on every core, and resumable."""
 
 import itertools
-import os
 import time
 from array import array
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2zh.corpus.parallel import batches, map_in_order
+from gpt2zh.corpus.parallel import batches, cores, map_in_order
 from gpt2zh.corpus.read import Reader, ReadSettings, find_files
 from gpt2zh.data.shards import ShardWriter
 from gpt2zh.data.split import SPLITS, HeldOut, Piece, Split, split_by_hash
@@ -110,8 +109,7 @@ def _find_files(corpus: Sequence[str | Path], val: Sequence[str | Path], out: Pa
 
 
 def _default_workers(stage: Stage) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 1 + sum(file["bytes"] for file in stage.inputs) // _BYTES_PER_DEFAULT_WORKER)
+    return min(cores(), 1 + sum(file["bytes"] for file in stage.inputs) // _BYTES_PER_DEFAULT_WORKER)
 
 
 def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: Path, workers: int) -> dict[str, Any]:

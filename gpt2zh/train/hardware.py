@@ -39,10 +39,6 @@ _PEAK_TFLOPS = {
 }
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def tune_for_training() -> None:
     torch.backends.cuda.matmul.allow_tf32 = True
     if not torch.cuda.is_available() and platform.libc_ver()[0] == "glibc":

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from gpt2zh.corpus.parallel import cores
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
-from gpt2zh.train.hardware import cores
 
 Value = TypeVar("Value")
 _START_TIMEOUT = timedelta(minutes=10)

@@ -37,6 +37,7 @@ class Probe:
     def devices(self) -> dict[str, Any]:
         import torch
 
+        from gpt2zh.corpus.parallel import cores
         from gpt2zh.train import hardware
 
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
@@ -50,7 +51,7 @@ class Probe:
         return {
             "gpus": gpus,
             "unused_driver": not gpus and not hidden and shutil.which("nvidia-smi") is not None,
-            "cores": hardware.cores(),
+            "cores": cores(),
             "precisions": precisions,
             "auto": hardware.best_precision(),
             "missing_for_compile": hardware.missing_for_compile(),
