@@ -30,7 +30,7 @@ def rate_share(optim, step, steps):
     return floor + (1 - floor) * min(1, (steps + 1 - step) / (steps * optim["decay_share"]))
 
 
-def train_reference(run, skipped_steps=()):
+def train_reference(run, skipped_steps=(), see_gradients=lambda model: None):
     """The losses, gradient norms and final weights that `run` should have."""
     config = yaml.safe_load((run.out / "config.yaml").read_bytes())
     optim, steps, size = config["optim"], config["train"]["steps"], config["train"]["global_batch_size"]
@@ -65,6 +65,7 @@ def train_reference(run, skipped_steps=()):
         model.zero_grad()
         loss.backward()
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), optim["grad_clip"]).item())
+        see_gradients(model)
         share = rate_share(optim, step, steps)
         for group in adamw.param_groups:
             group["lr"] = group["peak"] * share
