@@ -7,7 +7,21 @@ from pathlib import Path
 
 import typer
 
-from gpt2zh.cli import clean, convert, demo, doctor, evaluate, export, generate, pack, preview, run, tokenizer, train
+from gpt2zh.cli import (
+    clean,
+    convert,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    generate,
+    pack,
+    preview,
+    report,
+    run,
+    tokenizer,
+    train,
+)
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
@@ -30,6 +44,7 @@ for command in (
     clean.clean,
     pack.pack,
     train.train,
+    report.report,
     convert.convert,
     generate.generate,
     export.export,

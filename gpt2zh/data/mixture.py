@@ -30,7 +30,7 @@ class Mixture:
     """The folders of a run, checked and ready to read. A single folder is a mixture of one."""
 
     def __init__(self, path: str | Path | Sequence[str]) -> None:
-        entries = _entries(path)
+        entries = folders_and_weights(path)
         folders = [folder for folder, _ in entries]
         held = [PackedData(folder) for folder in folders]
         _check_mixable(folders, held)
@@ -49,7 +49,7 @@ class Mixture:
         self.fingerprint = xxhash.xxh3_128_hexdigest(recipe.encode()) if len(held) > 1 else held[0].fingerprint
 
 
-def _entries(path: str | Path | Sequence[str]) -> list[tuple[Path, Fraction | None]]:
+def folders_and_weights(path: str | Path | Sequence[str]) -> list[tuple[Path, Fraction | None]]:
     """Each folder, with its weight if it has one."""
     if not isinstance(path, str | Path):
         parts = list(path)

@@ -106,6 +106,7 @@ class GuardConfig(Settings):
 
 class LogConfig(Settings):
     every: Count = 10
+    tensorboard: bool = False
 
 
 class WandbConfig(Settings):

@@ -3,10 +3,13 @@
 import json
 import math
 import os
+import statistics
 from pathlib import Path
 from typing import Any
 
 from gpt2zh.disk import write_text
+
+METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 
 
 class StepLog:
@@ -18,9 +21,11 @@ class StepLog:
         # Bytes, because str.splitlines also breaks at characters that a sample may contain.
         for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
             try:
-                rows.append(json.loads(line))
+                row = json.loads(line)
             except ValueError:
-                continue  # A kill tore this line.
+                continue  # A kill tore this line, or it is being written.
+            if isinstance(row, dict) and "step" in row:
+                rows.append(row)
         return rows
 
     def keep_until(self, step: int) -> None:
@@ -34,6 +39,21 @@ class StepLog:
     def sync(self) -> None:
         with self._path.open("a") as file:
             os.fsync(file.fileno())
+
+
+def series(rows: list[dict[str, Any]], metric: str) -> dict[int, float]:
+    return {row["step"]: row[metric] for row in rows if metric in row}
+
+
+def summarise(rows: list[dict[str, Any]]) -> dict[str, float]:
+    """Each metric's last value, the best validation and the usual speed."""
+    summary = {name: value for row in rows for name, value in row.items()}
+    if validations := [row for row in rows if "val/loss" in row]:
+        best = min(validations, key=lambda row: row["val/loss"])
+        summary |= {"best/step": best["step"], "best/val_loss": best["val/loss"], "best/val_bpb": best["val/bpb"]}
+    if speeds := series(rows, "perf/tokens_per_s"):
+        summary["perf/median_tokens_per_s"] = statistics.median(speeds.values())
+    return summary
 
 
 def _line(row: dict[str, Any]) -> str:

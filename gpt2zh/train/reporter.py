@@ -1,17 +1,18 @@
-"""Everything that a run shows: the progress bar, its log files and wandb. Only the first rank writes."""
+"""Everything that a run shows: the progress bar, its log files, wandb and TensorBoard. Only the first rank writes."""
 
 import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from gpt2zh.terminal import Progress
 from gpt2zh.train.config import Config
 from gpt2zh.train.folder import RunFolder
-from gpt2zh.train.metrics import StepLog
+from gpt2zh.train.metrics import METRICS, SAMPLES, StepLog, summarise
 from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.tensorboard_log import TensorBoardLog
 from gpt2zh.train.wandb_log import WandbLog
 
 # More than wandb ever holds in its buffers.
@@ -42,8 +43,13 @@ class Stopwatch:
 class Reporter:
     def __init__(self, folder: RunFolder, config: Config, ranks: Ranks, step: int, closing: ExitStack) -> None:
         self._ranks, self._steps, self._detail = ranks, config.train.steps or 0, ""
-        self._metrics = StepLog(folder.path / "metrics.jsonl")
-        self._samples = StepLog(folder.path / "samples.jsonl")
+        self._metrics = StepLog(folder.path / METRICS)
+        self._samples = StepLog(folder.path / SAMPLES)
+        self._folder = folder
+        with ranks.together():
+            if ranks.is_main:
+                self._tensorboard = TensorBoardLog(config, folder.path)
+                closing.callback(self._tensorboard.close)
         self.rewind(step)
         if ranks.is_main:
             closing.enter_context(self._with_wandb(folder, config))
@@ -62,14 +68,23 @@ class Reporter:
         try:
             yield
         finally:
+            self._summarise()
             self._wandb.close(failed=sys.exception() is not None)
         folder.update_record(wandb_open=False, wandb_step=self._step)
+
+    def _summarise(self) -> None:
+        """From the files, since wandb's own summary would miss earlier offline jobs and count rolled-back steps."""
+        with suppress(OSError):
+            kinds = [event["kind"] for event in self._folder.record()["events"]]
+            counts = {"run/jobs": kinds.count("start"), "run/rollbacks": kinds.count("rollback")}
+            self._wandb.set_summary(summarise(self._metrics.rows()) | counts)
 
     def rewind(self, step: int) -> None:
         self._step = step
         if self._ranks.is_main:
             self._metrics.keep_until(step)
             self._samples.keep_until(step)
+            self._tensorboard.continue_after(step, self._metrics.rows(), self._samples.rows())
 
     def show_progress(self, step: int) -> None:
         self._step = step
@@ -78,11 +93,12 @@ class Reporter:
     def log(self, step: int, values: dict[str, Any]) -> None:
         if not self._ranks.is_main or not values:
             return
-        self._metrics.add({"step": step, **values})
-        self._wandb.add({"step": step, **values})
+        for log in (self._metrics, self._wandb, self._tensorboard):
+            log.add({"step": step, **values})
         if "train/loss" in values:
             self._detail = f"  loss {values['train/loss']:.3f}  {values['perf/tokens_per_s']:,.0f} tokens/s"
         if "val/loss" in values:
+            self._summarise()
             self._ranks.say(
                 f"step {step}: validation loss {values['val/loss']:.3f}, perplexity {values['val/ppl']:.4g}, "
                 f"{values['val/bpb']:.3f} bits per byte"
@@ -95,7 +111,9 @@ class Reporter:
         if not self._ranks.is_main or not samples:
             return
         for prompt, text in samples.items():
-            self._samples.add({"step": step, "prompt": prompt, "text": text})
+            sample = {"step": step, "prompt": prompt, "text": text}
+            self._samples.add(sample)
+            self._tensorboard.add_sample(sample)
             self._ranks.say("  > " + text.replace("\n", "↵"))
         self._wandb.add_samples(step, self._samples.rows())
 
@@ -104,3 +122,4 @@ class Reporter:
         if self._ranks.is_main:
             self._metrics.sync()
             self._samples.sync()
+            self._tensorboard.flush()

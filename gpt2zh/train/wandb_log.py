@@ -6,7 +6,8 @@ import textwrap
 import urllib.error
 import urllib.parse
 import urllib.request
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -16,6 +17,8 @@ from gpt2zh.train.config import Config
 
 _PROBE_SECONDS = 3
 _INIT_SECONDS = 10
+# Each validation logs the table anew, so without a limit the disk used would grow with their square.
+_MOST_SAMPLES = 300
 
 
 class WandbLog:
@@ -29,6 +32,8 @@ class WandbLog:
         import wandb
 
         os.environ.setdefault("WANDB_SILENT", "true")
+        # Tables wait there until they are uploaded. The default is in the home folder, which a job may not keep.
+        os.environ.setdefault("WANDB_DATA_DIR", str(folder.resolve() / "wandb"))
         if mode == "online" and (reason := _why_not_online()):
             say(f"wandb: {reason}, so the run is logged offline in {folder / 'wandb'}.")
             mode = "offline"
@@ -66,24 +71,35 @@ class WandbLog:
 
     def add(self, row: dict[str, Any]) -> None:
         if self._run:
-            try:
+            with self._guarded():
                 self._run.log(row)
-            except Exception as error:
-                say(f"wandb stopped working ({error}). Training goes on, and metrics.jsonl has every row.")
-                self._run = None
 
     def add_samples(self, step: int, samples: list[dict[str, Any]]) -> None:
         if self._run:
             import wandb
 
             columns = ["step", "prompt", "text"]
-            table = wandb.Table(columns=[*columns], data=[[row[name] for name in columns] for row in samples])
-            self.add({"step": step, "samples": table})
+            data = [[row[name] for name in columns] for row in samples[-_MOST_SAMPLES:]]
+            with self._guarded():
+                self._run.log({"step": step, "samples": wandb.Table(columns=[*columns], data=data)})
+
+    def set_summary(self, summary: dict[str, float]) -> None:
+        if self._run:
+            with self._guarded():
+                self._run.summary.update(summary)
 
     def close(self, *, failed: bool) -> None:
         if self._run:
             with suppress(Exception):
                 self._run.finish(exit_code=int(failed))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            say(f"wandb stopped working ({error}). Training goes on, and metrics.jsonl has every row.")
+            self._run = None
 
 
 def _why_not_online() -> str | None:

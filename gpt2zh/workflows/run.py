@@ -23,6 +23,7 @@ from gpt2zh.train.config import Config, make_config, read_config
 from gpt2zh.train.folder import RunFolder
 from gpt2zh.workflows.launch import launch
 from gpt2zh.workflows.prepare import DATA, prepare
+from gpt2zh.workflows.report import report_after_training
 
 # The fewest training tokens that each preset is worth its cost for.
 _PRESET_TOKENS = {"fast-medium": 2e9, "fast-small": 1e8, "fast-tiny": 1e6, "demo": 0}
@@ -69,6 +70,7 @@ def run_all(
     finished = max(list_checkpoints(folder.checkpoints), default=0) == int(
         read_yaml(out / "config.yaml")["train.steps"]
     )
+    report_after_training(out)
     return folder.model_file if finished else None
 
 

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gpt2zh.terminal import printable
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, finished or still training.")],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The page; by default report.html in the run's folder, or here for several runs."),
+    ] = None,
+) -> None:
+    """Write one HTML page with the runs' charts, samples and findings. It needs no network.
+
+    Example: gpt2zh report runs/small runs/medium --out compare.html
+    """
+    from gpt2zh.workflows.report import write_report
+
+    print(printable(str(write_report(runs, out))))

@@ -1,0 +1,180 @@
+"""The charts, as Plotly figures. A run has one colour in all of them."""
+
+import html
+import textwrap
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import plotly.graph_objects as go
+
+from gpt2zh.terminal import printable
+from gpt2zh.workflows.report.history import History
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_MARKS = {"resume": ("triangle-right", "dot"), "roll-back": ("triangle-left", "dash")}
+_MOST_POINTS = 2000
+_GRID = "#e8eaee"
+
+Traces = Callable[[History, str], list[go.Scatter]]
+
+
+class Chart(NamedTuple):
+    id: str
+    title: str
+    caption: str
+    figure: str
+    """Its JSON."""
+    wide: bool
+
+
+def colour_of(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def charts(runs: Sequence[History]) -> list[Chart]:
+    log = {"type": "log", "minorloglabels": "complete"}
+    from_zero = {"rangemode": "tozero"}
+
+    def chart(id: str, title: str, caption: str, traces: Traces, axis: dict[str, Any], wide: bool = False) -> Chart:
+        return Chart(id, title, caption, _figure(runs, traces, axis).to_json(), wide)
+
+    validation = [
+        chart("loss", "Loss", "nats a token", _losses, log, wide=True),
+        chart("bpb", "Bits per byte", "on validation text, comparable across tokenizers", _metric("val/bpb"), log),
+    ]
+    if any(run.sources() for run in runs):
+        validation += [
+            chart("source-loss", "Validation loss by source", "nats a token", _by_source("loss"), log, wide=True),
+            chart("source-bpb", "Bits per byte by source", "", _by_source("bpb"), log),
+        ]
+    scaled = any(scale != 1 for run in runs for scale in run.series("train/loss_scale").values())
+    scale_caption, scale_axis = ("× marks skipped steps", log) if scaled else ("only fp16 scales the loss", from_zero)
+    share = from_zero | {"tickformat": ".2~%"}
+    return [
+        *validation,
+        chart("lr", "Learning rate", "", _metric("train/lr"), from_zero),
+        chart("grad-norm", "Gradient norm", "before clipping", _gradients, log),
+        chart("loss-scale", "Loss scale", scale_caption, _scales, scale_axis),
+        chart("throughput", "Throughput", "tokens a second", _metric("perf/tokens_per_s"), from_zero),
+        chart("data-wait", "Waiting for data", "share of the time", _metric("perf/data_wait"), share),
+        chart("memory", "Peak memory", "GB on the first rank", _metric("perf/peak_memory_gb"), from_zero),
+    ]
+
+
+def _figure(runs: Sequence[History], traces: Traces, axis: dict[str, Any]) -> go.Figure:
+    data = []
+    for index, run in enumerate(runs):
+        for trace in [*traces(run, colour_of(index)), *_marks(run, colour_of(index))]:
+            parts = [run.name] if len(runs) > 1 else []
+            # A lone curve needs no legend, and the page's heading explains the marks once for all charts.
+            trace.showlegend = trace.showlegend is not False and bool(parts or trace.name)
+            trace.name = _as_text(" ".join([*parts, trace.name or ""]).strip())
+            data.append(trace)
+    last = max(1, *(run.step for run in runs))
+    layout = {
+        "template": "none",
+        "font": {"family": "system-ui, sans-serif", "size": 11, "color": "#444c56"},
+        "margin": {"l": 8, "r": 8, "t": 12, "b": 8},
+        "showlegend": True,
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0},
+        "hoverlabel": {"namelength": -1},
+        "xaxis": {"range": [-0.01 * last, 1.02 * last], "gridcolor": _GRID, "zeroline": False, "automargin": True},
+        "yaxis": {"gridcolor": _GRID, "zeroline": False, "automargin": True, **axis},
+        # For the marks, which span a chart's height whatever its values.
+        "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+    }
+    return go.Figure(data, layout)
+
+
+def _as_text(text: str) -> str:
+    """Plotly obeys some HTML in its labels, links included."""
+    return html.escape(printable(text).encode(errors="backslashreplace").decode(), quote=False)
+
+
+def thinned(points: dict[int, float]) -> dict[int, float]:
+    """Few enough to draw. Each stretch keeps its lowest and its highest, so no spike is lost."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    steps, size = list(points), -(-2 * len(points) // _MOST_POINTS)
+    stretches = [steps[start : start + size] for start in range(0, len(steps), size)]
+    kept = {pick(stretch, key=points.__getitem__) for stretch in stretches for pick in (min, max)}
+    return {step: points[step] for step in sorted(kept | {steps[0], steps[-1]})}
+
+
+def _curve(points: dict[int, float], colour: str, name: str = "", **style: Any) -> go.Scatter:
+    points = thinned(points)
+    plain = {
+        "mode": "lines+markers" if len(points) <= 12 else "lines",
+        "line": {"color": colour, "width": 1.5},
+        "marker": {"color": colour, "size": 5},
+        "hovertemplate": "step %{x:,}: %{y:,.4~r}",
+    }
+    return go.Scatter(plain, x=list(points), y=list(points.values()), name=name).update(style)
+
+
+def _metric(name: str) -> Traces:
+    return lambda run, colour: [_curve(run.series(name), colour)]
+
+
+def _losses(run: History, colour: str) -> list[go.Scatter]:
+    return [
+        _curve(run.series("train/loss"), colour, "training", opacity=0.45),
+        _curve(run.series("val/loss"), colour, "validation", mode="lines+markers", line_width=2),
+    ]
+
+
+def _by_source(score: str) -> Traces:
+    """Sources differ by their dashes and markers, since the colour is the run's."""
+    return lambda run, colour: [
+        _curve(run.series(f"val/{source}/{score}"), colour, source, mode="lines+markers", line_dash=dash).update(
+            marker={"symbol": index % 20, "size": 7}
+        )
+        for index, (source, dash) in enumerate(zip(run.sources(), cycle(_DASHES)))
+    ]
+
+
+def _gradients(run: History, colour: str) -> list[go.Scatter]:
+    traces = [_curve(run.series("train/grad_norm"), colour)]
+    if run.config and (limit := run.config.optim.grad_clip):
+        style = {"mode": "lines", "line": {"dash": "longdash", "width": 1}, "opacity": 0.6}
+        traces.append(_curve({0: limit, run.step: limit}, colour, "clipping limit", **style))
+    return traces
+
+
+def _scales(run: History, colour: str) -> list[go.Scatter]:
+    scales, skips, before = run.series("train/loss_scale"), {}, 0.0
+    for step, total in run.series("train/skipped_steps").items():
+        if total > before and step in scales:
+            skips[step] = total - before
+        before = total
+    traces = [_curve(scales, colour, line_shape="hv", hovertemplate="step %{x:,}: %{y:,}")]
+    if points := thinned({step: scales[step] for step in skips}):
+        style = {"mode": "markers", "marker": {"symbol": "x", "size": 8}, "text": [skips[step] for step in points]}
+        hover = "step %{x:,}: %{text} skipped since the row before"
+        traces.append(_curve(points, colour, "skipped steps", hovertemplate=hover, **style))
+    return traces
+
+
+def _marks(run: History, colour: str) -> list[go.Scatter]:
+    """A vertical line for each event, with a marker at its top that tells of it."""
+    traces = []
+    for kind, (symbol, dash) in _MARKS.items():
+        if not (events := [event for event in run.events if event.kind == kind]):
+            continue
+        steps = [event.step for event in events]
+        texts = [
+            "<br>".join(map(_as_text, [f"step {event.step:,}", *textwrap.wrap(event.detail, 60)])) for event in events
+        ]
+        shared = {"name": kind, "yaxis": "y2", "showlegend": False}
+        lines = {"x": [x for step in steps for x in (step, step, None)], "y": [0, 1, None] * len(steps)}
+        tops = {"x": steps, "y": [1] * len(steps), "hovertext": texts, "hoverinfo": "text+name", "cliponaxis": False}
+        traces += [
+            go.Scatter(
+                shared | lines, mode="lines", line={"color": colour, "dash": dash, "width": 1}, hoverinfo="skip"
+            ),
+            go.Scatter(shared | tops, mode="markers", marker={"color": colour, "symbol": symbol, "size": 10}),
+        ]
+    return traces

@@ -1,0 +1,94 @@
+"""Follow a run's data back to the cleanings that made it, and read what they dropped."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gpt2zh.corpus.report import REPORT
+from gpt2zh.data.mixture import folders_and_weights
+from gpt2zh.errors import UserError
+from gpt2zh.stage import kind_of, read_manifest
+from gpt2zh.train.config import Config
+from gpt2zh.workflows.prepare import CORPUS
+
+_EXAMPLES = 5
+_MEANINGS = {
+    "too_short": "Shorter than filter.min_characters",
+    "garbled": "Too much that looks wrongly decoded (filter.max_garbled)",
+    "not_chinese": "Too few hanzi (filter.min_chinese), or Japanese",
+    "repetitive": "Repeats itself (filter.max_repeated)",
+    "duplicate": "Equal to a text that was kept",
+    "near_duplicate": "Similar to a text that was kept (duplicates.similarity)",
+    "empty": "No text, or none left after the repairs",
+    "bad_record": "Could not be read",
+}
+# A stage's folder may have been moved, damaged or made anew since. The rest of the page does not depend on it.
+_UNREADABLE = (UserError, OSError, ValueError, LookupError)
+
+
+@dataclass(frozen=True)
+class Reason:
+    name: str
+    meaning: str
+    documents: int
+    parts: int
+    """Of long documents that were kept."""
+    examples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    folder: Path
+    report: dict[str, Any]
+    reasons: list[Reason]
+    repeated_lines: list[dict[str, Any]]
+
+
+def cleanings_behind(run: Path, config: Config | None) -> list[Cleaning]:
+    cleanings = []
+    for corpus in _corpora(run, config):
+        with suppress(*_UNREADABLE):
+            cleanings.append(_read(corpus))
+    return cleanings
+
+
+def _corpora(run: Path, config: Config | None) -> list[Path]:
+    if kind_of(run / CORPUS) == "corpus":
+        return [run / CORPUS]
+    if config is None or config.data.path is None:
+        return []
+    corpora = []
+    for packed, _ in folders_and_weights(config.data.path):
+        with suppress(*_UNREADABLE):
+            for file in read_manifest(_started_in(run, config) / packed, "shards")["inputs"]:
+                path = Path(file["path"])
+                if kind_of(path.parent) == "corpus" and path.stat().st_size == file["bytes"]:
+                    corpora.append(path.parent)
+    return list(dict.fromkeys(corpora))
+
+
+def _started_in(run: Path, config: Config) -> Path:
+    """The folder that data.path is relative to, which a relative out_dir gives away."""
+    here, tail = run.resolve().parts, Path(str(config.out_dir)).parts
+    return Path(*here[: -len(tail)]) if tail and here[-len(tail) :] == tail else Path()
+
+
+def _read(corpus: Path) -> Cleaning:
+    read_manifest(corpus, "corpus")
+    report = json.loads((corpus / REPORT).read_bytes())
+    documents, parts = Counter(report["dropped"]), Counter(report["dropped_parts"])
+    reasons = [
+        Reason(name, _MEANINGS.get(name, ""), documents[name], parts[name], _examples(corpus, name))
+        for name, _ in (documents + parts).most_common()
+    ]
+    return Cleaning(corpus, report, reasons, _examples(corpus, "repeated_lines"))
+
+
+def _examples(corpus: Path, name: str) -> list[dict[str, Any]]:
+    with suppress(*_UNREADABLE), (corpus / "rejected" / f"{name}.jsonl").open("rb") as file:
+        return [json.loads(line) for line in islice(file, _EXAMPLES)]
+    return []

@@ -1,0 +1,90 @@
+"""What a run's folder says has happened to it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpt2zh.errors import UserError
+from gpt2zh.stage import RUN_RECORD, kind_of
+from gpt2zh.train.config import Config, make_config, read_config
+from gpt2zh.train.folder import RunFolder
+from gpt2zh.train.metrics import METRICS, SAMPLES, StepLog, series
+from gpt2zh.workflows.report.cleaning import Cleaning, cleanings_behind
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    """`resume` or `roll-back`."""
+    step: int
+    """Training went on from this one."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class History:
+    name: str
+    folder: Path
+    config: Config | None
+    """None while `gpt2zh run` is still preparing the data."""
+    rows: list[dict[str, Any]]
+    samples: list[dict[str, Any]]
+    events: list[Event]
+    cleanings: list[Cleaning]
+
+    @property
+    def step(self) -> int:
+        return self.rows[-1]["step"] if self.rows else 0
+
+    def series(self, metric: str) -> dict[int, float]:
+        return series(self.rows, metric)
+
+    def sources(self) -> list[str]:
+        """The folders of a mixture, which have validation scores of their own."""
+        keys = {key for row in self.rows if "val/loss" in row for key in row}
+        return sorted(key[4:-5] for key in keys - {"val/loss"} if key.startswith("val/") and key.endswith("/loss"))
+
+
+def read_runs(folders: Sequence[Path]) -> list[History]:
+    """Each run once, called by its folder's name, or by its path where that name is not its alone."""
+    distinct = list({folder.resolve(): folder for folder in folders}.values())
+    names = [Path(os.path.abspath(folder)).name for folder in distinct]
+    return [
+        _read(folder, name if names.count(name) == 1 else str(folder))
+        for folder, name in zip(distinct, names, strict=True)
+    ]
+
+
+def _read(folder: Path, name: str) -> History:
+    if kind_of(folder, RUN_RECORD) != "run":
+        raise UserError(_not_a_run(folder))
+    record, config_file = RunFolder(folder).record(), folder / "config.yaml"
+    config = make_config(read_config(str(config_file))) if config_file.exists() else None
+    rows, samples = StepLog(folder / METRICS).rows(), StepLog(folder / SAMPLES).rows()
+    return History(name, folder, config, rows, samples, _events(record, config), cleanings_behind(folder, config))
+
+
+def _not_a_run(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder} does not exist. Give a run's folder: the out_dir of `train`, or the --out of `run`."
+    if (folder / RUN_RECORD).exists():
+        return f"{folder / RUN_RECORD} is damaged. Restore it."
+    nearby = [*folder.parents[:2], *(sorted(folder.iterdir()) if folder.is_dir() else [])]
+    run = next((path for path in nearby if kind_of(path, RUN_RECORD)), None)
+    example = f", such as {run}" if run else ": the out_dir of `train`, or the --out of `run`"
+    return f"{folder} is not a run, since it has no {RUN_RECORD}. Give a run's folder{example}."
+
+
+def _events(record: dict[str, Any], config: Config | None) -> list[Event]:
+    events = []
+    # The first is the run's start.
+    for event in record["events"][1:]:
+        if event["kind"] == "rollback":
+            start, stop = event["skipped"]
+            events.append(Event("roll-back", event["step"], f"{event['reason']}; {stop - start:,} samples skipped"))
+        # A job that found the run finished resumed nothing.
+        elif event["kind"] == "start" and not (config and event["step"] == config.train.steps):
+            events.append(Event("resume", event["step"], "; ".join(event["changes"])))
+    return events
