@@ -6,8 +6,10 @@ import socket
 import struct
 import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
+import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
 from tests.support import faults
@@ -28,15 +30,14 @@ def records(file):
             record = b""
 
 
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
 def logged(run):
     """The ids of the offline runs, and their rows."""
     files = sorted(run.out.glob("wandb/offline-run-*/*.wandb"))
-    rows = [
-        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
-        for file in files
-        for record in records(file)
-        if record.HasField("history")
-    ]
+    rows = [values(record.history.item) for file in files for record in records(file) if record.HasField("history")]
     return [file.stem for file in files], rows
 
 
@@ -54,6 +55,25 @@ def test_without_a_key_one_offline_run_holds_the_logged_values(new_run):
     tables = [json.loads(file.read_bytes()) for file in run.out.glob("wandb/offline-run-*/files/media/table/*")]
     samples = [list(json.loads(line).values()) for line in (run.out / "samples.jsonl").read_bytes().splitlines()]
     assert len(samples) == 6 and samples in [table["data"] for table in tables]
+
+    (file,) = run.out.glob("wandb/offline-run-*/*.wandb")
+    written = list(records(file))
+    assert any(record.metric.glob_name == "*" and record.metric.step_metric == "step" for record in written)
+    assert all("step" in row for row in rows)
+    config = values(item for record in written for item in record.run.config.update)
+    resolved = yaml.safe_load((run.out / "config.yaml").read_bytes())
+    assert resolved.items() <= config.items() and config["optim"]["lr"] > 0
+    staged = [entry.local_path for record in written for entry in record.artifact.manifest.contents]
+    assert len(staged) == 2 and all(Path(path).is_relative_to(run.out) and Path(path).exists() for path in staged)
+
+
+def test_the_summary_covers_earlier_jobs_too(new_run):
+    run = new_run({"wandb.mode": "offline", "eval.every": 2})
+    run.train(prelude=partial(faults.stop_at, 5)).train({"eval.every": 0})
+    newest = max(run.out.glob("wandb/offline-run-*/*.wandb"), key=lambda file: file.stat().st_mtime_ns)
+    summary = values(item for record in records(newest) for item in record.summary.update)
+    assert summary["best/val_loss"] == min(run.series("val/loss")) and summary["best/step"] == 4
+    assert (summary["run/jobs"], summary["run/rollbacks"], summary["train/loss"]) == (2, 0, run.series()[-1])
 
 
 def kill_with_wandbs_service():

@@ -20,6 +20,7 @@ def test_run_chains_the_stages_skips_them_later_and_guards_the_run(tmp_path):
         (texts / f"{number}.txt").write_text(text, encoding="utf-8")
     done = command("gpt2zh", "run", texts, "--out", out, *SMALL, "train.steps=3")
     assert done.stdout == f"{out / 'model.safetensors'}\n" and "Chose the demo preset" in done.stderr
+    assert "Kept 60 of 60 documents" in (out / "report.html").read_text(encoding="utf-8")
     assert gpt2zh.load(out).generate("春天", max_new_tokens=3).startswith("春天")
 
     made = {file: file.stat().st_mtime_ns for file in out.glob("*/manifest.json")}

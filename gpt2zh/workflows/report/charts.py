@@ -35,7 +35,7 @@ def colour_of(index: int) -> str:
 
 
 def charts(runs: Sequence[History]) -> list[Chart]:
-    log = {"type": "log", "minorloglabels": "complete"}
+    log = {"type": "log", "minorloglabels": "complete", "nticks": 5}
     from_zero = {"rangemode": "tozero"}
 
     def chart(id: str, title: str, caption: str, traces: Traces, axis: dict[str, Any], wide: bool = False) -> Chart:
@@ -43,7 +43,7 @@ def charts(runs: Sequence[History]) -> list[Chart]:
 
     validation = [
         chart("loss", "Loss", "nats a token", _losses, log, wide=True),
-        chart("bpb", "Bits per byte", "on validation text, comparable across tokenizers", _metric("val/bpb"), log),
+        chart("bpb", "Bits per byte", "compares across tokenizers", _metric("val/bpb"), log),
     ]
     if any(run.sources() for run in runs):
         validation += [
@@ -56,7 +56,7 @@ def charts(runs: Sequence[History]) -> list[Chart]:
     return [
         *validation,
         chart("lr", "Learning rate", "", _metric("train/lr"), from_zero),
-        chart("grad-norm", "Gradient norm", "before clipping", _gradients, log),
+        chart("grad-norm", "Gradient norm", "dashed: the clipping limit", _gradients, log),
         chart("loss-scale", "Loss scale", scale_caption, _scales, scale_axis),
         chart("throughput", "Throughput", "tokens a second", _metric("perf/tokens_per_s"), from_zero),
         chart("data-wait", "Waiting for data", "share of the time", _metric("perf/data_wait"), share),
@@ -69,7 +69,7 @@ def _figure(runs: Sequence[History], traces: Traces, axis: dict[str, Any]) -> go
     for index, run in enumerate(runs):
         for trace in [*traces(run, colour_of(index)), *_marks(run, colour_of(index))]:
             parts = [run.name] if len(runs) > 1 else []
-            # A lone curve needs no legend, and the page's heading explains the marks once for all charts.
+            # A lone curve needs no legend, and the captions explain the marks and the limit.
             trace.showlegend = trace.showlegend is not False and bool(parts or trace.name)
             trace.name = _as_text(" ".join([*parts, trace.name or ""]).strip())
             data.append(trace)
@@ -139,7 +139,7 @@ def _by_source(score: str) -> Traces:
 def _gradients(run: History, colour: str) -> list[go.Scatter]:
     traces = [_curve(run.series("train/grad_norm"), colour)]
     if run.config and (limit := run.config.optim.grad_clip):
-        style = {"mode": "lines", "line": {"dash": "longdash", "width": 1}, "opacity": 0.6}
+        style = {"mode": "lines", "line": {"dash": "longdash", "width": 1}, "showlegend": False}
         traces.append(_curve({0: limit, run.step: limit}, colour, "clipping limit", **style))
     return traces
 
