@@ -50,8 +50,9 @@ def charts(runs: Sequence[History]) -> list[Chart]:
             chart("source-loss", "Validation loss by source", "nats a token", _by_source("loss"), log, wide=True),
             chart("source-bpb", "Bits per byte by source", "", _by_source("bpb"), log),
         ]
-    scaled = any(scale != 1 for run in runs for scale in run.series("train/loss_scale").values())
-    scale_caption, scale_axis = ("× marks skipped steps", log) if scaled else ("only fp16 scales the loss", from_zero)
+    scales = sorted({scale for run in runs for scale in run.series("train/loss_scale").values()})
+    scale_caption = "× marks skipped steps" if any(scale != 1 for scale in scales) else "only fp16 scales the loss"
+    scale_axis = {"type": "log", "tickvals": scales[:: len(scales) // 8 + 1], "tickformat": ","}
     share = from_zero | {"tickformat": ".2~%"}
     return [
         *validation,
