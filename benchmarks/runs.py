@@ -145,8 +145,8 @@ def job_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def timed_job(options: argparse.Namespace, vocab_size: int = 8192) -> Job:
-    """Pack the corpus, unless that is done, and describe one timed turn."""
+def packed_corpus(options: argparse.Namespace, vocab_size: int = 8192) -> Path:
+    """Pack the corpus, unless that is done."""
     work = options.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
     corpus = options.corpus or [work / "sample.jsonl"]
@@ -157,4 +157,10 @@ def timed_job(options: argparse.Namespace, vocab_size: int = 8192) -> Job:
     tokenizer = train_tokenizer(corpus, work / f"tokenizer-{size or 'sample'}", size)
     data = work / f"data-{size or 'sample'}"
     pack(corpus, tokenizer, data)
+    return data
+
+
+def timed_job(options: argparse.Namespace, vocab_size: int = 8192) -> Job:
+    """Describe one timed turn."""
+    data = packed_corpus(options, vocab_size)
     return Job(str(data), WARM_UP_STEPS + options.timed_steps, eval_tokens=0, **SHAPES[options.shape])

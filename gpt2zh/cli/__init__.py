@@ -16,6 +16,7 @@ from gpt2zh.cli import (
     export,
     generate,
     pack,
+    plan,
     preview,
     report,
     run,
@@ -48,6 +49,7 @@ for command in (
     convert.convert,
     generate.generate,
     export.export,
+    plan.plan,
     doctor.doctor,
 ):
     app.command()(command)

@@ -9,13 +9,13 @@ from torch import Tensor
 # Queries, keys and values to the attention's output, in place of `causal_attention`.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 # Beyond this context, keeping the T × T weights for the backward pass costs too much memory.
-_PLAIN_UP_TO = 512
+PLAIN_UP_TO = 512
 
 
 def causal_attention(q_BTHK: Tensor, k_BTHK: Tensor, v_BTHK: Tensor, dropout: float) -> Tensor:
     q_BHTK, k_BHTK, v_BHTK = (x.transpose(1, 2) for x in (q_BTHK, k_BTHK, v_BTHK))
     # In bf16 on a CPU, torch's fused kernel takes three times as long as two matrix products.
-    if q_BHTK.is_cpu and q_BHTK.dtype == torch.bfloat16 and q_BHTK.shape[2] <= _PLAIN_UP_TO:
+    if q_BHTK.is_cpu and q_BHTK.dtype == torch.bfloat16 and q_BHTK.shape[2] <= PLAIN_UP_TO:
         return plain_attention(q_BHTK, k_BHTK, v_BHTK, dropout).transpose(1, 2)
     grouped = k_BHTK.shape[1] != q_BHTK.shape[1]
     y_BHTK = F.scaled_dot_product_attention(

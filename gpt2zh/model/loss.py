@@ -17,6 +17,10 @@ TokenLosses = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 _SLICE_TOKENS = {"cpu": 512, "cuda": 4096}
 
 
+def slice_tokens(tokens: int, device_type: str) -> int:
+    return min(_SLICE_TOKENS[device_type], max(-(-tokens // 4), 128))
+
+
 def token_losses(logits_NV: Tensor, targets_N: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
     """Each token's loss in fp32, and the gradient of their sum with respect to the logits."""
     # As floats, which compile to faster comparisons and are exact up to 16 million.
@@ -57,7 +61,7 @@ class _HeadLoss(torch.autograd.Function):
                 torch.zeros_like(weight_VD, dtype=torch.float32),
             )
             ctx.save_for_backward(x_grad_ND, weight_grad_VD)
-        size = min(_SLICE_TOKENS[x_ND.device.type], max(-(-len(x_ND) // 4), 128))
+        size = slice_tokens(len(x_ND), x_ND.device.type)
         for start in range(0, len(x_ND), size):
             rows = slice(start, start + size)
             losses, logits_grad = losses_of(x_ND[rows] @ weight_VD.T, targets_N[rows], vocab_size)

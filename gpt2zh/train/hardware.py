@@ -4,39 +4,108 @@ import ctypes
 import importlib.util
 import os
 import platform
+import re
 import resource
 import shutil
 import sys
 import sysconfig
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
+from gpt2zh.errors import UserError
 from gpt2zh.train.config import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Dense 16-bit TFLOP/s from the makers' data sheets. The first name found in the device's name counts.
-_PEAK_TFLOPS = {
-    "H100 PCIe": 756,
-    "H100 NVL": 835,
-    "H200 NVL": 835,
-    "H100": 989,
-    "H200": 989,
-    "H800 PCIe": 756,
-    "H800": 989,
-    "H20": 148,
-    "A100": 312,
-    "A800": 312,
-    "A10": 125,
-    "L40S": 362,
-    "L4": 121,
-    "V100": 125,
-    "T4": 65,
-    "RTX 4090": 165,
-    "RTX 3090": 71,
+# By the controller's name in /proc/self/cgroup, which is empty in version 2.
+_CGROUP_LIMITS = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
+
+
+class Card(NamedTuple):
+    tflops: int
+    """Dense, in 16 bits."""
+    gigabytes: int
+    """Of the largest model with this name."""
+    precision: Precision = "bf16"
+
+
+# From the makers' data sheets. The first name found in the device's name counts.
+CARDS = {
+    "H100 PCIe": Card(756, 80),
+    "H100 NVL": Card(835, 94),
+    "H200 NVL": Card(835, 141),
+    "H100": Card(989, 80),
+    "H200": Card(989, 141),
+    "H800 PCIe": Card(756, 80),
+    "H800": Card(989, 80),
+    "H20": Card(148, 96),
+    "A100": Card(312, 80),
+    "A800": Card(312, 80),
+    "A10": Card(125, 24),
+    "L40S": Card(362, 48),
+    "L4": Card(121, 24),
+    "V100": Card(125, 32, "fp16"),
+    "T4": Card(65, 16, "fp16"),
+    "RTX 4090": Card(165, 24),
+    "RTX 3090": Card(71, 24),
 }
+
+
+@dataclass(frozen=True)
+class Device:
+    """What one rank trains on: this machine's, or a card that a plan is made for."""
+
+    name: str
+    on_gpu: bool
+    memory: int
+    """All its bytes. What is free varies from start to start, and a resume must choose the same sizes."""
+    precision: Precision
+    """The fastest."""
+    missing_for_compile: str | None = None
+
+
+def this_device(ranks_on_host: int = 1) -> Device:
+    if on_gpu := torch.cuda.is_available():
+        name, memory = torch.cuda.get_device_name(), torch.cuda.get_device_properties().total_memory
+    else:
+        name, memory = "CPU", host_memory() // ranks_on_host
+    return Device(name, on_gpu, memory, best_precision(), missing_for_compile())
+
+
+def named_device(name: str) -> Device:
+    """A card of the table, with another memory if that is named too (`A100-40GB`), or any card by its memory."""
+    size = re.search(r"(?<![^\s_-])(\d+(?:\.\d+)?) ?GB?\b", name, re.IGNORECASE)
+    listed = _listed_name(name)
+    if not (listed or size) or (size and not float(size[1])):
+        raise UserError(
+            f"--card {name} is not a known card. Use one of {', '.join(sorted(CARDS))}, "
+            "or give its memory, as in --card 48GB."
+        )
+    gigabytes = float(size[1]) if size else CARDS[str(listed)].gigabytes
+    precision = CARDS[listed].precision if listed else "bf16"
+    missing = "a newer GPU" if listed == "V100" else None
+    return Device(listed or "GPU", True, int(gigabytes * 1e9), precision, missing)
+
+
+def host_memory(root: Path = Path("/")) -> int:
+    """The machine's memory, or the limit of the container or the cluster job that this process is in."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    groups = root / "proc/self/cgroup"
+    for line in os.fsdecode(groups.read_bytes()).splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers in _CGROUP_LIMITS:
+            mount, name = _CGROUP_LIMITS[controllers]
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                # A group without a limit has no such file, or says `max`.
+                with suppress(OSError, ValueError):
+                    limits.append(int((root / mount / folder / name).read_bytes()))
+    return min(limits)
 
 
 def tune_for_training() -> None:
@@ -79,9 +148,18 @@ def missing_for_compile() -> str | None:
     return None
 
 
+def _listed_name(device_name: str) -> str | None:
+    """By whole words in any order and case, so `rtx4090` and `4090` are the RTX 4090, and an A1000 is no A100."""
+
+    def words(name: str) -> set[str]:
+        return set(re.findall("[A-Z0-9]+", name.upper().replace("RTX", " ")))
+
+    return next((name for name in CARDS if words(name) <= words(device_name)), None)
+
+
 def listed_peak_flops(device_name: str) -> float | None:
-    words = f" {device_name.replace('-', ' ')} "
-    return next((tflops * 1e12 for name, tflops in _PEAK_TFLOPS.items() if f" {name} " in words), None)
+    listed = _listed_name(device_name)
+    return CARDS[listed].tflops * 1e12 if listed else None
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:

@@ -21,7 +21,7 @@ from gpt2zh.train.ranks import Ranks
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 # Elements orthogonalised in one batched product: this bounds Muon's working memory.
-_BATCH_ELEMENTS = 1 << 25
+BATCH_ELEMENTS = 1 << 25
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -147,6 +147,6 @@ class ShardedOptimizer(torch.optim.Optimizer):
             by_shape[tuple(self.shapes[name])].append(name)
         batches = []
         for shape, alike in by_shape.items():
-            count = max(_BATCH_ELEMENTS // math.prod(shape), 1)
+            count = max(BATCH_ELEMENTS // math.prod(shape), 1)
             batches += [alike[start : start + count] for start in range(0, len(alike), count)]
         return batches

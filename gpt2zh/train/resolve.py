@@ -1,88 +1,104 @@
 """Check the settings against the data and the hardware, and fill in all that was left open."""
 
 import math
-
-import torch
+from typing import NamedTuple
 
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.order import whole_windows
 from gpt2zh.errors import UserError
 from gpt2zh.model.gpt import flops_per_token
-from gpt2zh.train import hardware
+from gpt2zh.train import memory
 from gpt2zh.train.config import Config
+from gpt2zh.train.hardware import Device, this_device
 from gpt2zh.train.schedule import fill_rates
 from gpt2zh.train.state import RunState
 
-# Tokens × width × layers in a micro-batch of automatic size: about 5 GB of activations in 16 bits.
-_ACTIVATION_BUDGET = 160_000_000
 # Work a rank must have for compiling to repay its time: a few minutes' worth.
 _FLOPS_WORTH_COMPILING = {"cpu": 3e13, "gpu": 2e16}
 
 
-def resolve(wanted: Config, data: Mixture, world_size: int, resumed: RunState | None = None) -> Config:
-    config = wanted.model_copy(deep=True)
+class DataSize(NamedTuple):
+    """All that the settings take from the data."""
+
+    tokens: int
+    samples: int
+    """In an epoch: as many as all the sources hold, whatever their weights."""
+    vocab_size: int
+
+
+def resolve(
+    wanted: Config,
+    data: Mixture | DataSize,
+    world_size: int,
+    resumed: RunState | None = None,
+    device: Device | None = None,
+) -> Config:
+    config, device = wanted.model_copy(deep=True), device or this_device()
     train, block_size = config.train, config.model.block_size
     batch = train.global_batch_size
-    train.micro_batch_size = _micro_batch_size(config, world_size, resuming=resumed is not None)
-    epoch = _samples_in_an_epoch(data, batch, block_size)
+    sizes = _micro_batch_sizes(config, world_size, resuming=resumed is not None)
+    tokens, epoch, vocab_size = data if isinstance(data, DataSize) else size_of(data, block_size)
+    if epoch < batch:
+        raise UserError(
+            f"The corpus is too small: it has {tokens:,} training tokens, and one batch of {batch} × "
+            f"{block_size} needs {batch * block_size + 1:,}. Add text, or lower train.global_batch_size or "
+            "model.block_size."
+        )
     if train.steps is None:
         done = resumed or RunState()
         samples = (train.epochs or 1) * epoch
         train.steps = max(done.step + math.ceil((samples - done.samples) / batch), 1)
     train.epochs = None
     if train.precision == "auto":
-        train.precision = hardware.best_precision()
+        train.precision = device.precision
     if train.offload_optimizer and train.zero_stage == 0:
         raise UserError("train.offload_optimizer needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
 
-    missing = hardware.missing_for_compile()
+    missing = device.missing_for_compile
     if train.compile == "auto":
         # By the whole run's length, not what is left of it, so that a resume chooses the same.
-        flops = flops_per_token(config.model, data.tokenizer.vocab_size) * block_size * batch * train.steps
-        worth = _FLOPS_WORTH_COMPILING["gpu" if torch.cuda.is_available() else "cpu"]
+        flops = flops_per_token(config.model, vocab_size) * block_size * batch * train.steps
+        worth = _FLOPS_WORTH_COMPILING["gpu" if device.on_gpu else "cpu"]
         # At stage 3 the compiler would trace DeepSpeed's hooks inside each block, again and again.
         train.compile = not missing and train.zero_stage < 3 and flops / world_size > worth
     elif train.compile and missing:
         raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
+    if train.micro_batch_size == "auto":
+        # Where none seems to fit, the smallest is tried: it is only an estimate.
+        fitting = [size for size in sizes if memory.fits(size, config, vocab_size, world_size, device)]
+        train.micro_batch_size = max(fitting, default=1)
+    else:
+        # A run that comes back on more GPUs goes on with smaller micro-batches.
+        train.micro_batch_size = max(size for size in sizes if size <= train.micro_batch_size)
     fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps, fine_tuning=bool(train.init_from))
     return config
 
 
-def _samples_in_an_epoch(data: Mixture, batch: int, block_size: int) -> int:
-    """As many as all the sources hold, whatever their weights."""
+def size_of(data: Mixture, block_size: int) -> DataSize:
     windows = [whole_windows(source.train, block_size) for source in data.sources]
-    if sum(windows) < batch:
-        tokens = sum(len(source.train) for source in data.sources)
-        raise UserError(
-            f"The corpus is too small: it has {tokens:,} training tokens, and one batch of {batch} × "
-            f"{block_size} needs {batch * block_size + 1:,}. Add text, or lower train.global_batch_size or "
-            "model.block_size."
-        )
-    if 0 in windows:
+    if 0 in windows and any(windows):
         source = data.sources[windows.index(0)]
         raise UserError(
             f"{source.name} is too small: it has {len(source.train):,} training tokens, and one sample needs "
             f"{block_size + 1:,}. Take it out of data.path, or lower model.block_size."
         )
-    return sum(windows)
+    return DataSize(sum(len(source.train) for source in data.sources), sum(windows), data.tokenizer.vocab_size)
 
 
-def _micro_batch_size(config: Config, world_size: int, *, resuming: bool) -> int:
-    batch, micro, model = config.train.global_batch_size, config.train.micro_batch_size, config.model
+def _micro_batch_sizes(config: Config, world_size: int, *, resuming: bool) -> list[int]:
+    """Those that divide a rank's share of the batch."""
+    batch, micro = config.train.global_batch_size, config.train.micro_batch_size
     share, rest = divmod(batch, world_size)
     if rest:
         unit = world_size * (1 if micro == "auto" else micro)
-        sizes = " or ".join(str(size) for size in (batch // unit * unit, (batch // unit + 1) * unit) if size)
-        raise UserError(f"train.global_batch_size={batch} does not divide among {world_size} ranks. Use {sizes}.")
-    fitting = [size for size in range(1, share + 1) if share % size == 0]
-    if micro == "auto":
-        micro = max(_ACTIVATION_BUDGET // (model.block_size * model.n_embd * model.n_layer), 1)
-    elif micro not in fitting and not resuming:
+        near = " or ".join(str(size) for size in (batch // unit * unit, (batch // unit + 1) * unit) if size)
+        raise UserError(f"train.global_batch_size={batch} does not divide among {world_size} ranks. Use {near}.")
+    sizes = [size for size in range(1, share + 1) if share % size == 0]
+    if micro != "auto" and micro not in sizes and not resuming:
         unit = micro * world_size
         raise UserError(
             f"train.global_batch_size={batch} does not divide into micro-batches of {micro} on {world_size} "
-            f"rank(s). Set train.micro_batch_size to one of {', '.join(map(str, fitting))}, or "
+            f"rank(s). Set train.micro_batch_size to one of {', '.join(map(str, sizes))}, or "
             f"train.global_batch_size to a multiple of {unit}, such as {math.ceil(batch / unit) * unit}."
         )
-    # A run that comes back on more GPUs goes on with smaller micro-batches.
-    return max(size for size in fitting if size <= micro)
+    return sizes

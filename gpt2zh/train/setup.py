@@ -1,6 +1,7 @@
 """Everything that is checked and settled before the first step."""
 
 import platform
+import socket
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,10 +16,12 @@ from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.context import config_with_context
 from gpt2zh.stage import kind_of
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer, save_tokenizer
+from gpt2zh.train import memory
 from gpt2zh.train.checkpoints import set_aside_after
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine import check_engine_config
 from gpt2zh.train.folder import RunFolder
+from gpt2zh.train.hardware import this_device
 from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.resolve import resolve
 from gpt2zh.train.resume import changed_settings, refuse_to_start_again
@@ -58,14 +61,20 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
             checkpoint = newest_checkpoint(folder.checkpoints, ranks.say)
             shape = _model_shape(wanted, data, checkpoint, ranks)
     saved, shape = ranks.from_main((checkpoint and checkpoint.manifest, shape))
+    hosts = ranks.gather(socket.gethostname())
+    device = this_device(ranks_on_host=hosts.count(hosts[ranks.rank]))
     with ranks.together():
         if saved is None:
             refuse_to_start_again(folder, first_host=ranks.is_main)
         resumed = RunState(**saved["state"]) if saved else None
-        config = resolve(wanted.model_copy(update={"model": shape}), data, ranks.size, resumed)
+        config = resolve(wanted.model_copy(update={"model": shape}), data, ranks.size, resumed, device)
+    ranks.check_same({"train.precision": config.train.precision, "train.compile": config.train.compile})
+    # Among unequal cards the smallest decides.
+    config.train.micro_batch_size = min(ranks.gather(int(config.train.micro_batch_size)))
+    smallest = min(ranks.gather(device), key=lambda theirs: theirs.memory)
+    with ranks.together():
         changes = changed_settings(saved, config, data) if saved and ranks.is_main else []
         _check_tokenizer(folder, data, config)
-    ranks.check_same({"train.precision": config.train.precision, "train.compile": config.train.compile})
     check_engine_config(config, ranks)
 
     with ranks.together():
@@ -78,6 +87,8 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
                     f"batch: going on with {config.train.micro_batch_size}."
                 )
             _begin(folder, config, data, checkpoint, changes, ranks)
+            if shortage := memory.shortage(config, data.tokenizer.vocab_size, ranks.size, smallest):
+                ranks.say(f"warning: {shortage}")
     return Run(config, data, folder, checkpoint)
 
 
@@ -103,11 +114,16 @@ def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | Non
             )
         shape = start.build().config
         ranks.say(f"The model's shape is that of train.init_from={wanted.train.init_from}.")
-    if "block_size" in wanted.model.model_fields_set and (asked := wanted.model.block_size) != shape.block_size:
-        if not checkpoint:
-            ranks.say(f"Its context goes from {shape.block_size} to {asked} tokens.")
-        shape = config_with_context(shape, asked)
-    return shape.model_copy(update={"dropout": wanted.model.dropout})
+    model = inherited_shape(wanted.model, shape)
+    if not checkpoint and model.block_size != shape.block_size:
+        ranks.say(f"Its context goes from {shape.block_size} to {model.block_size} tokens.")
+    return model
+
+
+def inherited_shape(wanted: ModelConfig, start: ModelConfig) -> ModelConfig:
+    if "block_size" in wanted.model_fields_set:
+        start = config_with_context(start, wanted.block_size)
+    return start.model_copy(update={"dropout": wanted.dropout})
 
 
 def _check_tokenizer(folder: RunFolder, data: Mixture, config: Config) -> None:

@@ -1,0 +1,88 @@
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gpt2zh.terminal import json_line, printable, say
+
+if TYPE_CHECKING:
+    from gpt2zh.workflows.plan import Plan
+
+
+def plan(
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings to change.")] = None,
+    config: Annotated[str | None, Option(metavar="C", help="A YAML file or a preset's name.")] = None,
+    card: Annotated[
+        str | None, Option(metavar="NAME", help="Such as H100, A100-40GB, 4090 or 48GB; by default, this machine's.")
+    ] = None,
+    gpus: Annotated[int | None, Option(min=1, metavar="N", help="How many, over all machines.")] = None,
+    tokens: Annotated[str | None, Option(metavar="N", help="Without data.path: the corpus's size, as in 2B.")] = None,
+    vocab_size: Annotated[int | None, Option(min=1, metavar="N", help="Without data.path; by default 32000.")] = None,
+    mfu: Annotated[float | None, Option(metavar="F", help="The share of the peak FLOP/s; by default 0.4.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Work out a run's size, memory, disk space and time, without a GPU and before any data is packed.
+
+    Example: gpt2zh plan --config gpt2-small --tokens 2B --card A100-40GB --gpus 8 train.zero_stage=1
+    """
+    from gpt2zh.workflows.plan import Outline, make_plan
+
+    made = make_plan(config, overrides or [], Outline(tokens, vocab_size, card, gpus, mfu))
+    print(json_line(asdict(made)) if as_json else printable(_as_text(made)), flush=True)
+    for warning in made.warnings:
+        say(f"warning: {warning}")
+
+
+def _as_text(plan: "Plan") -> str:
+    model, train, optim = (plan.config[section] for section in ("model", "train", "optim"))
+    switches = [name.replace("_", " ") for name in ("offload_optimizer", "activation_checkpointing") if train[name]]
+    switches += ["compiled"] if train["compile"] else []
+    *parts, (_, total) = plan.memory_bytes_estimate.items()
+    largest, mixed = plan.largest_micro_batch_estimate, len(plan.epochs) > 1
+    seen = ", ".join(f"{count:,.2f} epochs" + f" of {name}" * mixed for name, count in plan.epochs.items())
+    sections = {
+        "Model": [
+            f"{plan.parameters:,} parameters: {model['arch']}, {model['n_layer']} layers, width {model['n_embd']}, "
+            f"vocabulary {plan.vocab_size:,}"
+        ],
+        "Corpus": [f"{plan.corpus_tokens:,} tokens"],
+        "Length": [
+            f"{train['steps']:,} steps of {train['global_batch_size']} × {model['block_size']} tokens",
+            f"{plan.training_tokens:,} tokens: {seen}, {plan.training_tokens / plan.parameters:,.1f} a parameter",
+        ],
+        "Hardware": [
+            f"{plan.ranks} × {plan.device} with {_bytes(plan.device_bytes)}",
+            ", ".join([f"{optim['name']}, {train['precision']}, ZeRO-{train['zero_stage']}", *switches]),
+        ],
+        "Checkpoint": [_bytes(plan.checkpoint_bytes)],
+        "Estimates": [""],
+        "  Memory": [
+            f"{_bytes(total)} on each device, in micro-batches of {train['micro_batch_size']}",
+            ", ".join(f"{part} {_bytes(held)}" for part, held in parts if held),
+            *[f"offloaded to the host: {_bytes(plan.host_bytes_estimate)} a rank"] * bool(plan.host_bytes_estimate),
+        ],
+        "  Fits": [f"micro-batches of up to {largest:,}" if largest else "no micro-batch at all"],
+        "  Disk": [f"up to {_bytes(plan.disk_bytes_estimate)}, for the checkpoints kept and the model file"],
+        "  Time": [_time(plan)],
+        "Assumed": plan.assumptions,
+    }
+    return "\n".join(
+        f"{'' if index else title:<12}{line}".rstrip()
+        for title, lines in sections.items()
+        for index, line in enumerate(lines)
+    )
+
+
+def _time(plan: "Plan") -> str:
+    if (seconds := plan.seconds_estimate) is None:
+        return f"unknown, since this card's speed is not listed: the work is {plan.flops:.2g} FLOP"
+    units = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+    unit = next((unit for unit, length in units.items() if seconds >= 2 * length), "seconds")
+    rented = f" ({seconds * plan.ranks / 3600:,.1f} GPU hours)" if plan.device != "CPU" else ""
+    return f"{seconds / units[unit]:,.1f} {unit}{rented}, at {plan.training_tokens / seconds:,.0f} tokens/s"
+
+
+def _bytes(count: int) -> str:
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}
+    unit = next((unit for unit, size in units.items() if count >= size), "kB")
+    return f"{count / units[unit]:,.1f} {unit}"

@@ -1,0 +1,210 @@
+"""What a run will be and what it will take, worked out before it starts."""
+
+import re
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from gpt2zh.data.mixture import Mixture
+from gpt2zh.data.order import whole_windows
+from gpt2zh.errors import UserError
+from gpt2zh.interop.sources import open_model
+from gpt2zh.model.gpt import flops_per_token
+from gpt2zh.settings import read_overrides
+from gpt2zh.train import hardware, memory
+from gpt2zh.train.config import Config, make_config, read_config
+from gpt2zh.train.resolve import DataSize, resolve, size_of
+from gpt2zh.train.setup import inherited_shape
+
+# The ratio at which a budget of computing buys the lowest loss, and how often text bears repeating.
+_TOKENS_PER_PARAMETER, _MAX_EPOCHS = 20, 4
+_USUAL_VOCAB_SIZE = 32_000
+_USUAL_MFU = 0.4
+_UNITS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12, "万": 1e4, "亿": 1e8, "万亿": 1e12}
+
+
+@dataclass
+class Plan:
+    """`plan --json` prints this, and docs/planning.md explains it. A field says so if it is only an estimate."""
+
+    config: dict[str, dict[str, object]]
+    device: str
+    device_bytes: int
+    ranks: int
+    parameters: int
+    vocab_size: int
+    corpus_tokens: int
+    training_tokens: int
+    epochs: dict[str, float]
+    largest_micro_batch_estimate: int
+    memory_bytes_estimate: dict[str, int]
+    host_bytes_estimate: int
+    checkpoint_bytes: int
+    disk_bytes_estimate: int
+    flops: float
+    mfu: float
+    seconds_estimate: float | None
+    assumptions: list[str]
+    warnings: list[str]
+
+
+@dataclass
+class Outline:
+    """What is known of data that is not packed yet, and of hardware that is not here."""
+
+    tokens: str | None = None
+    vocab_size: int | None = None
+    card: str | None = None
+    gpus: int | None = None
+    mfu: float | None = None
+
+
+def make_plan(source: str | None, arguments: Sequence[str], outline: Outline) -> Plan:
+    overrides = read_overrides(arguments)
+    source = source or ("finetune" if overrides.get("train.init_from") else None)
+    wanted = make_config(read_config(source) if source else {}, overrides)
+    device, ranks = _hardware(outline)
+    assumptions: list[str] = []
+    size, epoch_lengths = _data(wanted, outline, assumptions)
+    config = resolve(wanted, size, ranks, device=device)
+    train, vocab_size = config.train, size.vocab_size
+
+    parameters = memory.count_parameters(config.model, vocab_size)
+    samples = (train.steps or 0) * train.global_batch_size
+    tokens = samples * config.model.block_size
+    flops = float(flops_per_token(config.model, vocab_size) * tokens)
+    mfu = outline.mfu
+    if mfu is None:
+        # Recomputing adds a forward pass to the three that are counted.
+        mfu = round(_USUAL_MFU * (0.75 if train.activation_checkpointing else 1), 2)
+        assumptions.append(f"An MFU of {mfu:g}. For a better time, give a short run's perf/mfu as --mfu.")
+    if not device.on_gpu:
+        assumptions.append("This machine's CPU. To plan for GPUs, give --card and --gpus.")
+    peak = _peak_flops(config, device)
+    needed, saved = memory.estimate(config, vocab_size, ranks, device), memory.checkpoint_bytes(config, vocab_size)
+    plan = Plan(
+        config=config.model_dump(include={"model", "train", "optim"}),
+        device=device.name,
+        device_bytes=device.memory,
+        ranks=ranks,
+        parameters=parameters,
+        vocab_size=vocab_size,
+        corpus_tokens=size.tokens,
+        training_tokens=tokens,
+        epochs={name: samples / length for name, length in epoch_lengths.items()},
+        largest_micro_batch_estimate=_largest_micro_batch(config, vocab_size, ranks, device),
+        memory_bytes_estimate={
+            part: round(held) for part, held in (needed._asdict() | {"total": needed.total}).items()
+        },
+        host_bytes_estimate=round(memory.offloaded_bytes(config, vocab_size, ranks)),
+        checkpoint_bytes=saved,
+        disk_bytes_estimate=_checkpoints_at_once(config) * saved + 4 * parameters,
+        flops=flops,
+        mfu=mfu,
+        seconds_estimate=flops / (ranks * peak * mfu) if peak else None,
+        assumptions=assumptions,
+        warnings=[],
+    )
+    plan.warnings = _warnings(plan, config, device)
+    return plan
+
+
+def _hardware(outline: Outline) -> tuple[hardware.Device, int]:
+    if outline.mfu is not None and not 0 < outline.mfu <= 1:
+        raise UserError(f"--mfu {outline.mfu:g} is not a share of the peak. Give one above 0 and up to 1, such as 0.4.")
+    if outline.card is not None:
+        return hardware.named_device(outline.card), outline.gpus or 1
+    device = hardware.this_device()
+    if outline.gpus and not device.on_gpu:
+        raise UserError(f"This machine has no GPU to plan for. Name one, as in --card A100 --gpus {outline.gpus}.")
+    return device, outline.gpus or (torch.cuda.device_count() if device.on_gpu else 1)
+
+
+def _data(wanted: Config, outline: Outline, assumptions: list[str]) -> tuple[DataSize, dict[str, float]]:
+    """Its size, and the samples of the run in which each source is seen once. It settles `wanted`'s shape too."""
+    vocab_size = outline.vocab_size
+    if wanted.train.init_from:
+        start = open_model(wanted.train.init_from)
+        wanted.model = inherited_shape(wanted.model, start.config)
+        if vocab_size not in (None, start.tokenizer.vocab_size):
+            raise UserError(f"The vocabulary is that of train.init_from={wanted.train.init_from}. Drop --vocab-size.")
+        vocab_size = start.tokenizer.vocab_size
+    block_size = wanted.model.block_size
+    if wanted.data.path is not None:
+        if outline.tokens is not None or outline.vocab_size:
+            raise UserError("--tokens and --vocab-size stand in for packed data. Drop them, or set data.path=null.")
+        data = Mixture(wanted.data.path)
+        lengths = {source.name: whole_windows(source.train, block_size) / source.share for source in data.sources}
+        return size_of(data, block_size), {name: float(lengths[name]) for name in sorted(lengths)}
+    if vocab_size is None:
+        vocab_size = _USUAL_VOCAB_SIZE
+        assumptions.append(f"A vocabulary of {vocab_size:,}. Give yours as --vocab-size.")
+    if outline.tokens is not None:
+        tokens = _count(outline.tokens)
+    else:
+        usual = _TOKENS_PER_PARAMETER * memory.count_parameters(wanted.model, vocab_size)
+        tokens = max(usual, (wanted.train.steps or 1) * wanted.train.global_batch_size * block_size + 1)
+        assumptions.append("A corpus large enough for the model. Give yours as --tokens or data.path.")
+    samples = (tokens - 1) // block_size
+    return DataSize(tokens, samples, vocab_size), {"corpus": samples}
+
+
+def _count(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d\d?)?)(\D*)", re.sub(r"[\s_]|[,，](?=\d{3})", "", text.lower()))
+    if not found or found[2] not in _UNITS or not 1 <= (count := float(found[1]) * _UNITS[found[2]]) < 1e18:
+        raise UserError(f"--tokens {text} is not a number of tokens. Write it like 2000000000, 2e9, 2B or 20亿.")
+    return round(count)
+
+
+def _largest_micro_batch(config: Config, vocab_size: int, ranks: int, device: hardware.Device) -> int:
+    """Whether or not it divides the batch, so that the batch can be chosen by it."""
+
+    def too_large(size: int) -> bool:
+        return not memory.fits(size, config, vocab_size, ranks, device)
+
+    # A rank's whole share needs no sum of gradients, so it may fit where a smaller size does not.
+    share = config.train.global_batch_size // ranks
+    least = 0 if too_large(share) else share
+    return least + bisect(range(least + 1, 1 << 30), False, key=too_large)
+
+
+def _peak_flops(config: Config, device: hardware.Device) -> float | None:
+    if not device.on_gpu:
+        return hardware.peak_flops(torch.device("cpu"), hardware.DTYPES[config.train.precision])
+    peak = hardware.listed_peak_flops(device.name)
+    if peak and config.train.precision == "fp32":
+        # TF32 has half the 16-bit rate. Cards before Ampere have no TF32.
+        return peak / (2 if device.precision == "bf16" else 8)
+    return peak
+
+
+def _checkpoints_at_once(config: Config) -> int:
+    """At most: the newest, the best, those kept for good, and the one being written."""
+    keep, steps = config.checkpoint, config.train.steps or 0
+    for_good = steps // keep.keep_every if keep.keep_every else 0
+    return min(keep.keep_last + keep.keep_best + for_good + 1, steps)
+
+
+def _warnings(plan: Plan, config: Config, device: hardware.Device) -> list[str]:
+    warnings = []
+    if plan.corpus_tokens < plan.parameters and not config.train.init_from:
+        suited = float(f"{plan.corpus_tokens * _MAX_EPOCHS / _TOKENS_PER_PARAMETER:.2g}")
+        warnings.append(
+            "The model is too large for the corpus: it has more parameters than the corpus has tokens. About "
+            f"{suited:,.0f} parameters would suit. Add text, shrink the model, or fine-tune one with train.init_from."
+        )
+    for name, epochs in plan.epochs.items():
+        # The last step may run a little past the epochs that were asked for.
+        if epochs * (1 - 1 / (config.train.steps or 1)) > _MAX_EPOCHS:
+            mixed = len(plan.epochs) > 1
+            warnings.append(
+                f"{name if mixed else 'The corpus'} is seen {epochs:,.1f} times. Beyond about {_MAX_EPOCHS}, a model "
+                f"starts to learn it by heart. Shorten the run{', lower its weight' if mixed else ''} or add text."
+            )
+    if shortage := memory.shortage(config, plan.vocab_size, plan.ranks, device):
+        warnings.append(shortage)
+    if device.precision == "fp16" and config.train.precision == "bf16":
+        warnings.append(f"The {device.name} has no bf16. Set train.precision to fp16 or auto.")
+    return warnings

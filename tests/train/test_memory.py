@@ -1,0 +1,170 @@
+import os
+import signal
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+import yaml
+
+from benchmarks.memory_estimate import TOLERANCE, compare
+from gpt2zh.errors import UserError
+from gpt2zh.model.config import ModelConfig
+from gpt2zh.model.gpt import GPT
+from gpt2zh.train import hardware, memory
+from gpt2zh.train.config import make_config, read_config
+from gpt2zh.train.resolve import DataSize, resolve
+from tests.support import faults
+from tests.support.runs import MUON, assert_identical
+
+DATA = DataSize(10**10, 10**7, 32_000)
+WIDE = {"model.n_embd": 192, "model.n_layer": 3, "train.micro_batch_size": 1, "train.global_batch_size": 4}
+LONG = {"model.n_embd": 64, "model.n_head": 4, "model.block_size": 128, "train.micro_batch_size": 8}
+
+
+def resolved(preset, card, ranks=1, **train):
+    wanted = make_config(read_config(preset), {f"train.{key}": value for key, value in train.items()})
+    return resolve(wanted, DATA, ranks, device=hardware.named_device(card))
+
+
+@pytest.mark.parametrize("shape", [{}, {"arch": "modern"}, {"arch": "modern", "n_kv_head": 1}])
+def test_the_parameters_are_counted_exactly(shape):
+    model = ModelConfig(n_layer=3, n_head=3, n_embd=48, block_size=10, **shape)
+    assert memory.count_parameters(model, 1001) == sum(weight.numel() for weight in GPT(model, 1001).parameters())
+
+
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (1, {**WIDE, "train.zero_stage": 0}),
+        (2, {**WIDE, "train.zero_stage": 1, "train.precision": "bf16"}),
+        (2, {**WIDE, **MUON, "train.precision": "bf16"}),
+        (1, {**WIDE, "train.zero_stage": 3}),
+        (1, {**LONG, "model.dropout": 0.1}),
+        (1, {**LONG, **MUON, "train.precision": "bf16", "train.activation_checkpointing": True}),
+    ],
+)
+def test_the_estimates_follow_a_real_run(new_run, ranks, settings):
+    """These are counts of bytes, so a change in what the model or DeepSpeed holds shows here."""
+    found = compare(new_run({**settings, "train.steps": 2}).arguments(), ranks)
+    assert found["peak"][0] == pytest.approx(found["peak"][1], rel=TOLERANCE)
+    assert found["checkpoint"][0] == pytest.approx(found["checkpoint"][1], rel=0.03)
+
+
+@pytest.mark.parametrize("card", ["T4", "4090", "A100-40GB", "H100"])
+def test_auto_is_the_largest_size_that_fits_and_divides(card):
+    device = hardware.named_device(card)
+    chosen = resolved("gpt2-medium", card, 4, global_batch_size=480).train.micro_batch_size
+    fitting = [
+        size
+        for size in range(1, 121)
+        if 120 % size == 0
+        and not memory.shortage(
+            resolved("gpt2-medium", card, 4, global_batch_size=480, micro_batch_size=size), 32_000, 4, device
+        )
+    ]
+    assert 1 < chosen == max(fitting) < 120
+
+
+def test_each_saving_saves():
+    def needed(ranks=8, **train):
+        config = resolved("gpt2-xl", "H100", ranks, micro_batch_size=2, **train)
+        return memory.estimate(config, 32_000, ranks, hardware.named_device("H100")).total
+
+    assert needed(zero_stage=0) > needed(zero_stage=1) > needed(zero_stage=2) > needed(zero_stage=3)
+    for saving in ({"ranks": 16}, {"offload_optimizer": True}, {"activation_checkpointing": True}):
+        assert needed(**saving) < needed() < needed(precision="fp32")
+
+
+@pytest.mark.parametrize(("card", "ranks"), [("T4", 8), ("4090", 1), ("10GB", 8)])
+def test_the_advice_on_a_shortage_mends_it(card, ranks):
+    device = hardware.named_device(card)
+    advice = memory.shortage(resolved("gpt2-xl", card, ranks, micro_batch_size=8), 32_000, ranks, device)
+    changes = dict(word[6:].split("=") for word in advice.partition("Set ")[2].rstrip(".").split())
+    assert memory.shortage(resolved("gpt2-xl", card, ranks, **changes), 32_000, ranks, device) is None
+
+
+def test_where_nothing_fits_the_smallest_is_tried():
+    config = resolved("gpt2-xl", "2GB")
+    assert config.train.micro_batch_size == 1
+    assert "larger GPUs" in memory.shortage(config, 32_000, 1, hardware.named_device("2GB"))
+
+
+def give_memory(megabytes, then=None):
+    hardware.host_memory = lambda: int(megabytes[int(os.environ["RANK"])] * 1e6)
+    if then:
+        then()
+
+
+def micro_batch_of(run):
+    return yaml.safe_load((run.out / "config.yaml").read_bytes())["train"]["micro_batch_size"]
+
+
+def test_the_smallest_device_decides_for_all_and_again_on_a_resume(new_run):
+    settings = {**LONG, "train.micro_batch_size": "auto", "train.global_batch_size": 16, "model.dropout": 0.1}
+    settings |= {"train.steps": 4}
+    unequal = partial(give_memory, [4000, 60])
+    run = new_run(settings).train(
+        ranks=2, prelude=partial(unequal, partial(faults.at_step, 2, partial(faults.send_self, signal.SIGTERM)))
+    )
+    assert run.checkpoints() == [2] and micro_batch_of(run) == 2
+    run.train(ranks=2, prelude=unequal)
+    assert "Changed" not in run.output and "warning" not in run.output
+    assert_identical(run, new_run({**settings, "train.micro_batch_size": 2}).train(ranks=2))
+    run.train({"train.steps": 5}, ranks=2)
+    assert "train.micro_batch_size: 2 → 8" in run.output
+
+
+def test_a_size_that_seems_too_large_is_tried_with_one_warning(new_run):
+    run = new_run({**LONG, "train.steps": 1, "train.global_batch_size": 16})
+    run.train(ranks=2, prelude=partial(give_memory, [4000, 60]))
+    assert run.output.count("Set train.micro_batch_size=auto") == 1 and micro_batch_of(run) == 8
+
+
+def test_a_gpu_counts_by_all_its_memory(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla T4")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 5))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda: SimpleNamespace(total_memory=15 << 30))
+    device = hardware.this_device(ranks_on_host=8)
+    assert (device.on_gpu, device.memory, device.precision) == (True, 15 << 30, "fp16")
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/job/step\n", {"job/step/memory.max": "max\n", "job/memory.max": "123456\n"}),
+        ("0::/\n", {"memory.max": "123456\n"}),
+        ("5:cpu:/other\n4:memory:/docker/a:b\n", {"memory/memory.limit_in_bytes": "123456\n"}),
+    ],
+)
+def test_a_containers_limit_counts_as_the_hosts_memory(tmp_path, groups, files):
+    assert hardware.host_memory(tmp_path) > 1e8
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{name}": files[name] for name in files}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert hardware.host_memory(tmp_path) == 123456
+
+
+@pytest.mark.parametrize(
+    ("name", "listed", "gigabytes"),
+    [
+        ("h100", "H100", 80),
+        ("NVIDIA A100-SXM4-40GB", "A100", 40),
+        ("a100_40g", "A100", 40),
+        ("rtx4090", "RTX 4090", 24),
+        ("4090 48 GB", "RTX 4090", 48),
+        ("H100-PCIe", "H100 PCIe", 80),
+        ("A10G-24GB", "GPU", 24),
+        ("7.5gb", "GPU", 7.5),
+    ],
+)
+def test_a_card_is_named_as_people_write_it(name, listed, gigabytes):
+    device = hardware.named_device(name)
+    assert (device.name, device.memory) == (listed, gigabytes * 1e9)
+
+
+@pytest.mark.parametrize("name", ["", "A1000", "A10G", "0GB", "48"])
+def test_an_unknown_card_is_refused_with_the_known_ones(name):
+    with pytest.raises(UserError, match=r"H100.*--card 48GB"):
+        hardware.named_device(name)

@@ -1,0 +1,121 @@
+import json
+import re
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from gpt2zh.cli import app
+from gpt2zh.data.pack import pack
+from gpt2zh.data.shards import PackedData
+from gpt2zh.errors import UserError
+from tests.support.runs import MUON
+
+SMALL = ("--config", "gpt2-small", "--card", "A100-40GB")
+
+
+def call(*words):
+    return CliRunner().invoke(app, ["plan", *map(str, words)], catch_exceptions=False)
+
+
+def plan(*words):
+    return json.loads(call(*words, "--json").stdout)
+
+
+def test_the_plan_is_what_the_run_then_does(new_run, tmp_path):
+    settings = {**MUON, "train.steps": None, "train.epochs": 0.05, "train.micro_batch_size": "auto"}
+    run = new_run({**settings, "train.precision": "auto"})
+    made = plan(*run.arguments())
+    assert not run.out.exists()
+    run.train()
+    config = yaml.safe_load((run.out / "config.yaml").read_bytes())
+    assert made["config"] == {section: config[section] for section in ("model", "train", "optim")}
+    assert f"{made['epochs']['data']:.2f} epochs of {made['corpus_tokens']:,} tokens" in run.output
+    assert made["parameters"] == sum(weight.numel() for weight in run.weights().values())
+
+    tuning = plan(f"train.init_from={run.out}", "model.block_size=32", "--tokens", "50k")
+    assert (tuning["parameters"], tuning["vocab_size"]) == (made["parameters"], 1300)
+    assert tuning["config"]["model"] == config["model"] | {"block_size": 32, "position_scale": 2, "dropout": 0.1}
+    assert tuning["warnings"] == []
+
+
+def test_gpt2_small_before_any_data():
+    made = plan(*SMALL, "--tokens", "10B", "--vocab-size", 50257, "--gpus", 8, "--mfu", 0.5)
+    # OpenAI's 124,439,808, and the 47 rows that pad the vocabulary.
+    assert made["parameters"] == 124_439_808 + 47 * 768
+    assert made["config"]["train"]["steps"] == 38_147 and made["epochs"]["corpus"] == pytest.approx(1, abs=1e-4)
+    # 0.85 GFLOP a token, on eight cards at half of 312 TFLOP/s.
+    assert made["seconds_estimate"] == pytest.approx(0.854e9 * 1e10 / (8 * 156e12), rel=0.01)
+    assert made["checkpoint_bytes"] == 14 * made["parameters"]
+    assert made["disk_bytes_estimate"] == (5 * 14 + 4) * made["parameters"]
+    assert made["largest_micro_batch_estimate"] > made["config"]["train"]["micro_batch_size"] == 32
+    assert made["warnings"] == made["assumptions"] == []
+
+
+@pytest.mark.parametrize("gpus", [1, 8])
+def test_the_largest_micro_batch_fits_and_the_next_does_not(gpus):
+    words = (*SMALL, "--gpus", gpus, "train.compile=true")
+    largest = plan(*words)["largest_micro_batch_estimate"]
+    for size in (largest, largest + 1):
+        batch = size * gpus * (1 if size * gpus >= 256 else 2)
+        made = plan(*words, f"train.micro_batch_size={size}", f"train.global_batch_size={batch}")
+        assert bool(made["warnings"]) == (size > largest)
+
+
+def test_the_text_says_what_is_estimated_and_what_is_assumed():
+    done = call("--config", "gpt2-xl", "--card", "24GB", "train.offload_optimizer=true")
+    exact, estimated, assumed = re.split("^(?:Estimates|Assumed)", done.stdout, flags=re.MULTILINE)
+    assert "parameters: gpt2, 48 layers" in exact
+    assert all(word in estimated for word in ("Memory", "offloaded to the host", "Fits", "Disk", "Time      unknown"))
+    assert "--vocab-size" in assumed and "--tokens" in assumed
+
+
+@pytest.mark.parametrize("text", ["2000000000", "2,000,000,000", "2_000_000_000", "2e9", "2B", "2000 m", "２０亿"])
+def test_tokens_are_written_in_many_ways(text):
+    assert plan(*SMALL, "--tokens", text)["corpus_tokens"] == 2 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("--tokens 10M", "too large for the corpus.*About 2,000,000 parameters"),
+        ("--tokens 1B train.epochs=5", "The corpus is seen 5.0 times"),
+        ("train.micro_batch_size=256", "Set train.micro_batch_size=auto"),
+        ("--card V100 train.precision=bf16", "The V100 has no bf16"),
+        ("--tokens 1B train.epochs=4", None),
+    ],
+)
+def test_warnings(words, warning):
+    done = call(*SMALL, *words.split())
+    assert re.fullmatch(f"warning: .*{warning}.*\n" if warning else "", done.stderr) and done.exit_code == 0
+
+
+def test_each_source_of_a_mixture_has_its_own_epochs(packed, sample_corpus, tmp_path):
+    (tmp_path / "few.jsonl").write_text("".join(sample_corpus.read_text().splitlines(keepends=True)[:20]))
+    pack([tmp_path / "few.jsonl"], PackedData(packed).tokenizer, tmp_path / "few")
+    made = plan(f"data.path={packed}:1,{tmp_path}/few:1", "model.block_size=16", "train.epochs=2", "--card", "T4")
+    for name, folder in {"data": packed, "few": tmp_path / "few"}.items():
+        seen = made["epochs"][name] * len(PackedData(folder).train)
+        assert seen == pytest.approx(made["training_tokens"] / 2, rel=0.01)
+    assert [warning.split()[0] for warning in made["warnings"] if "is seen" in warning] == ["few"]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        *[(f"--tokens {text}", "not a number of tokens") for text in ("many", "0", "-5", "2GB", "1e99", "1,5B", "nan")],
+        ("--tokens 100", "corpus is too small"),
+        ("--tokens 1B data.path=somewhere", "data.path=null"),
+        ("data.path=nowhere", "nowhere"),
+        *[(f"--mfu {share}", "such as 0.4") for share in (40, 0, "nan")],
+        ("--gpus 8", "--card A100 --gpus 8"),
+        ("--card H100 --gpus 3", "does not divide among 3"),
+        ("train.zero_stage=0 train.offload_optimizer=true", "needs ZeRO"),
+        ("deepspeed.zero_optimization.stage=1", "train.zero_stage"),
+        ("model.layers=3", "model.n_layer"),
+    ],
+)
+def test_a_mistake_is_explained(words, advice, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(UserError, match=advice):
+        call(*words.split())
