@@ -40,7 +40,7 @@ def train(get_config: Callable[[Ranks], Config]) -> None:
         if config and _is_out_of_memory(error):
             raise UserError(
                 f"{ranks.name} ran out of memory. Lower train.micro_batch_size (now {config.train.micro_batch_size}), "
-                "which leaves the result the same. If that is not enough, set train.activation_checkpointing=true, "
+                "which keeps the batch the same. If that is not enough, set train.activation_checkpointing=true, "
                 "train.zero_stage=3 or train.offload_optimizer=true, or lower model.block_size."
             ) from None
         if isinstance(error, dist.DistError) or "gloo" in str(error):
