@@ -109,7 +109,7 @@ class Ranks:
         """Called by all ranks, of which the first speaks."""
         # The launcher ends the others once one has left, which must not cut off the message.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        self.wait_for_all()
+        self.leave()
         if self.is_main:
             raise UserError(message)
         sys.exit(1)
@@ -127,3 +127,6 @@ class Ranks:
     def leave(self) -> None:
         self.wait_for_all()
         dist.destroy_process_group()
+        # A group's threads end with its last reference. One that is still letting go of a tensor when Python shuts
+        # down aborts the process.
+        del self.hosts
