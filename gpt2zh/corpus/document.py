@@ -16,12 +16,16 @@ Markup = Literal["unknown", "markdown", "html"]
 
 
 class ReadSettings(Settings):
-    """What is left out is told from each file's content."""
+    """How to read files. What is not set is told from each file's content."""
 
     fields: list[str] = Field(default_factory=list)
+    """Where a record has its text, such as `content` or `data[].body`. Several are joined. The flag is `--field`."""
     encoding: str | None = None
+    """The encoding of files that leave theirs in doubt, such as `gb18030` or `big5`. The flag is `--encoding`."""
     layout: Literal["auto", "text", "markdown", "html", "json", "csv", "tsv", "doc"] = "auto"
+    """The layout of every file but Parquet. `doc` is `<doc>` blocks. The flag is `--layout`."""
     document_per: Literal["auto", "file", "line", "block", "chapter"] = "auto"
+    """What makes one document of plain text or Markdown. Blank lines part blocks. The flag is `--document-per`."""
 
 
 class Document(NamedTuple):

@@ -1,4 +1,7 @@
-"""What `clean` can be told. Everything here changes its output, and goes into its manifest."""
+"""What `clean` can be told. Everything here changes its output, and goes into its manifest.
+
+A field's docstring is its entry in docs/config.md.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,43 +16,63 @@ from gpt2zh.settings import Count, CountOrZero, Settings, Share, build, read_yam
 
 class RepairSettings(Settings):
     wrappers: bool = True
+    """Take off `<s>…</s>` and the like where they wrap a whole record."""
     invisible: bool = True
+    """Remove control, zero-width and direction characters, and terminal colour codes."""
     tags: bool = True
+    """Remove HTML tags, comments, scripts and styles, and decode entities."""
     urls: bool = True
+    """Remove URLs. A Markdown link keeps its text."""
     page_rules: bool = True
+    """Remove page marks such as `--- Page 7 ---` and long rules, and join a sentence across them."""
     adverts: bool = True
+    """Remove the banners, appeals and watermarks of download and reading sites."""
     rejoin: bool = True
+    """Join the lines of hard-wrapped paragraphs."""
     spaces: bool = True
+    """Remove indentation, repeated spaces and repeated blank lines."""
 
 
 class MaskSettings(Settings):
     phones: bool = True
+    """Replace mobile numbers of the mainland and Taiwan with `<PHONE>`."""
     emails: bool = True
+    """Replace e-mail addresses with `<EMAIL>`."""
     ids: bool = True
+    """Replace 18-digit resident numbers that have a valid date and check digit with `<ID>`."""
 
 
 class RepeatedLineSettings(Settings):
     remove: bool = True
-    # How many documents must hold a line that reads like navigation, and any other line at their edges.
+    """Remove navigation and footer lines that stand in many documents."""
     navigation: Annotated[Count, Field(ge=2)] = 3
+    """Remove a menu, or a line with a site's words (`首页`, `版权所有`), once this many documents hold it."""
     other: Annotated[Count, Field(ge=2)] = 20
+    """Remove any other line of 10 to 150 characters from a document's start or end, once this many have it there."""
 
 
 class FilterSettings(Settings):
     # A quatrain has 20 characters, and a page of formulas may be one tenth hanzi.
     min_characters: CountOrZero = 10
+    """Drop a document with fewer characters, white space aside. 0 switches this off."""
     min_chinese: Share = 0.1
+    """Drop a document with a smaller share of hanzi, and Japanese. 0 switches this off."""
     max_garbled: Share = 0.05
+    """Drop a document with a greater share of characters that come from a wrong decoding. 1 switches this off."""
     max_repeated: Share = 0.7
+    """Drop a document with a greater share of 12-character runs that it had before. 1 switches this off."""
 
 
 class DuplicateSettings(Settings):
     exact: bool = True
+    """Drop a document whose text equals an earlier one's."""
     near: bool = True
-    # A copy with 2% of its characters changed scores about 0.85. The index finds few pairs under 0.5.
+    """Drop a document whose text is similar to an earlier one's."""
+    # The index finds few pairs under 0.5.
     similarity: Annotated[float, Field(ge=0.5, le=1)] = 0.7
-    # Poems that differ in a few characters are variants worth keeping.
+    """The least Jaccard similarity of near duplicates, from 0.5 to 1. Changing 2% of a text leaves about 0.85."""
     min_characters: CountOrZero = 200
+    """Compare shorter documents only exactly, so that variants of a poem stay."""
 
 
 class CleanSettings(Settings):
@@ -57,8 +80,10 @@ class CleanSettings(Settings):
     repair: RepairSettings = RepairSettings()
     mask: MaskSettings = MaskSettings()
     convert: Literal["none", "simplified", "traditional"] = "none"
+    """Convert to `simplified` or `traditional` characters. A text that is already in that script is left alone."""
     # About a chapter: validation is split off by document, so one novel must become many.
     max_characters: Count = 8000
+    """Split a longer text into parts of like size, each of which is then a document."""
     repeated_lines: RepeatedLineSettings = RepeatedLineSettings()
     filter: FilterSettings = FilterSettings()
     duplicates: DuplicateSettings = DuplicateSettings()
