@@ -1,14 +1,16 @@
 """From the files, folders and globs that a user names to a list of files."""
 
 import glob
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpt2zh.errors import UserError
-from gpt2zh.stage import RUN_RECORD, kind_of
+from gpt2zh.stage import MANIFEST, RUN_RECORD, kind_of, read_manifest
 from gpt2zh.terminal import say
+
+# What a cleaned folder holds beside its documents.
+REPORT, REJECTED = "report.json", "rejected"
 
 
 def find_files(inputs: Sequence[str | Path], out: Path | None = None) -> list[Path]:
@@ -27,23 +29,26 @@ def find_files(inputs: Sequence[str | Path], out: Path | None = None) -> list[Pa
 
 
 def _expand(path: Path, out: Path | None) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    elif path.is_dir():
-        # A shell turns `cleaned/*` into a list that names the rejected samples too.
-        if not (path.name == "rejected" and kind_of(path.parent) == "corpus"):
-            yield from _walk(path, out, set())
-    elif path.exists():
+    if not path.exists():
+        yield from _glob(path, out)
+    elif not (path.is_file() or path.is_dir()):
         raise UserError(f"{path} is a pipe or a device. Save its text to a file, and give that.")
-    elif matches := sorted(map(Path, glob.glob(str(path), recursive=True))):
-        fixed_parts = len(list(itertools.takewhile(lambda part: glob.escape(part) == part, path.parts)))
-        seen: set[Path] = set()
-        for match in matches:
-            steps = (Path(*match.parts[: end + 1]) for end in range(fixed_parts, len(match.parts)))
-            if all(_is_offered(step, _kind(step.parent), out) for step in steps):
-                yield from _walk(match, out, seen)
-    else:
-        raise UserError(f"{path} does not exist, and matches no file. Check its spelling.")
+    # A shell turns `cleaned/*` into a list that names these too.
+    elif not (path.name in (MANIFEST, REPORT, REJECTED) and _kind(path.parent) == "corpus"):
+        yield from _walk(path, out, set())
+
+
+def _glob(pattern: Path, out: Path | None) -> Iterator[Path]:
+    # The folders that exist are no part of the pattern: `[全本]小说/` has brackets in its name.
+    root = next(folder for folder in pattern.parents if folder.is_dir())
+    matches = sorted(map(Path, glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)))
+    if not matches:
+        raise UserError(f"{pattern} does not exist, and matches no file. Check its spelling.")
+    seen: set[Path] = set()
+    for match in matches:
+        steps = (root.joinpath(*match.parts[:depth]) for depth in range(1, len(match.parts) + 1))
+        if all(_is_offered(step, _kind(step.parent), out) for step in steps):
+            yield from _walk(root / match, out, seen)
 
 
 def _walk(path: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
@@ -60,7 +65,11 @@ def _walk(path: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
 
 
 def _kind(folder: Path) -> str | None:
-    return kind_of(folder, RUN_RECORD) or kind_of(folder)
+    """Which of our outputs `folder` is, if any. A cleaned one of a newer format is refused."""
+    kind = kind_of(folder, RUN_RECORD) or kind_of(folder)
+    if kind == "corpus":
+        read_manifest(folder, kind)
+    return kind
 
 
 def _is_offered(entry: Path, folder_kind: str | None, out: Path | None) -> bool:

@@ -10,10 +10,10 @@ import orjson
 
 from gpt2zh.corpus.batch import Part, sample_of
 from gpt2zh.corpus.document import Document
+from gpt2zh.corpus.files import REJECTED, REPORT
 from gpt2zh.stage import FORMAT_VERSIONS
 from gpt2zh.terminal import table
 
-REPORT = "report.json"
 _SAMPLES_PER_SOURCE = 20
 _MOST_SAMPLES = 1000
 _MOST_SOURCES_SHOWN = 30
@@ -72,10 +72,10 @@ class Report:
         report = {"version": FORMAT_VERSIONS["corpus"], **self.total(), "sources": self.sources, "files": self.files}
         (folder / REPORT).write_bytes(orjson.dumps(report, option=orjson.OPT_INDENT_2) + b"\n")
         lines = [{"text": line, "removed": count} for line, count in Counter(self.repeated_lines).most_common()]
-        (folder / "rejected").mkdir(exist_ok=True)
+        (folder / REJECTED).mkdir(exist_ok=True)
         for name, rows in {**self.samples, "repeated_lines": lines}.items():
             if rows:
-                (folder / "rejected" / f"{name}.jsonl").write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+                (folder / REJECTED / f"{name}.jsonl").write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
 
     def _sample(self, reason: str, document: Document, part: Part | None) -> None:
         samples = self.samples.setdefault(reason, [])

@@ -57,6 +57,27 @@ def test_our_outputs_are_skipped_except_cleaned_documents(given):
     assert found("raw/run/clean") == ["raw/run/clean/documents.jsonl"]
 
 
+def test_a_glob_may_lie_in_a_folder_with_brackets_in_its_name(tmp_path):
+    touch("[全本]小说/a.txt", "[全本]小说/b.md", "b1.txt")
+    assert found("[全本]小说/*.txt", "b[0-9].txt") == ["[全本]小说/a.txt", "b1.txt"]
+    assert found(tmp_path / "[全本]小说/**/*.md") == [f"{tmp_path}/[全本]小说/b.md"]
+
+
+def test_a_shell_s_list_of_a_cleaned_folder_gives_only_its_documents():
+    make_output("corpus", "clean", "documents.jsonl", "report.json", "rejected/duplicate.jsonl")
+    touch("report.json")
+    assert found(*sorted(Path("clean").iterdir()), "report.json") == ["clean/documents.jsonl", "report.json"]
+
+
+@pytest.mark.parametrize("given", ["clean", "clean/*", "."])
+def test_a_cleaned_folder_of_a_newer_format_is_refused(given):
+    make_output("corpus", "clean", "documents.jsonl")
+    manifest = Path("clean/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(UserError, match="clean has format version 2"):
+        found(given)
+
+
 def test_nothing_to_read_says_why():
     touch("empty/.hidden")
     os.mkfifo("pipe")
