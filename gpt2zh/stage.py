@@ -18,7 +18,8 @@ MANIFEST = "manifest.json"
 # What a run has in place of a manifest.
 RUN_RECORD = "run.json"
 _BOOKMARK = "bookmark.json"
-FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1, "tokenizer-export": 1, "export": 1}
+# "model" is the single file, which is no folder. It stands here because its tokenizer is read without torch.
+FORMAT_VERSIONS = {"corpus": 1, "tokenizer": 1, "shards": 1, "tokenizer-export": 1, "export": 1, "model": 1}
 _MADE_BY = {
     "corpus": "gpt2zh clean",
     "tokenizer": "gpt2zh tokenizer train",

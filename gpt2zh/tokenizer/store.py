@@ -7,8 +7,8 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from gpt2zh import hub
-from gpt2zh.errors import UserError
-from gpt2zh.stage import Stage, kind_of, read_manifest
+from gpt2zh.errors import UserError, check_format_version
+from gpt2zh.stage import FORMAT_VERSIONS, Stage, kind_of, read_manifest
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.bytebpe import ByteBpeTokenizer
 from gpt2zh.tokenizer.foreign import FILE_PATTERNS, FORMS, main_file, read_foreign
@@ -70,11 +70,12 @@ def _read_own(folder: Path) -> Tokenizer:
 def _read_from_model_file(path: Path) -> Tokenizer:
     try:
         with safe_open(path, "np") as file:
-            about = json.loads((file.metadata() or {})["gpt2zh"])["tokenizer"]
-            tokenizer = tokenizer_from_bytes(about["kind"], file.get_tensor("tokenizer").tobytes(), path)
-        if tokenizer.fingerprint == about["fingerprint"]:
+            about = json.loads((file.metadata() or {})["gpt2zh"])
+            check_format_version(about["version"], FORMAT_VERSIONS["model"], path)
+            tokenizer = tokenizer_from_bytes(about["tokenizer"]["kind"], file.get_tensor("tokenizer").tobytes(), path)
+        if tokenizer.fingerprint == about["tokenizer"]["fingerprint"]:
             return tokenizer
-    except (SafetensorError, KeyError, ValueError):
+    except (SafetensorError, KeyError, TypeError, ValueError):
         pass
     raise UserError(f"{path} is not a gpt2zh model file, or it is damaged. For a Hugging Face model, give its folder.")
 

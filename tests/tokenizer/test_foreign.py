@@ -159,9 +159,12 @@ def test_a_model_file_gives_its_tokenizer(trained, tmp_path, kind):
     file = tmp_path / "model.safetensors"
     write_model_file(SavedModel(ModelConfig(), trained(kind), {}), file)
     assert load_tokenizer(file).model == trained(kind).model
-    file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(UserError, match="damaged"):
-        load_tokenizer(file)
+    whole = file.read_bytes()
+    newer = whole.replace(rb"\"version\": 1", rb"\"version\": 7", 1)
+    for content, cause in [(whole[:-9], "damaged"), (newer, "format version 7.*Upgrade")]:
+        file.write_bytes(content)
+        with pytest.raises(UserError, match=cause):
+            load_tokenizer(file)
 
 
 def test_a_list_of_characters_keeps_its_order_as_ids(tmp_path):
