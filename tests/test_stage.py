@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -67,6 +69,28 @@ def test_a_folder_that_holds_something_else_is_refused_and_unharmed(stage, tmp_p
     with pytest.raises(UserError, match="already holds something else"):
         fill(stage, "second")
     assert contents(tmp_path) == before
+
+
+def test_a_file_system_that_cannot_sync_is_written_to_and_a_failing_one_is_not(stage, monkeypatch):
+    def fail_to_sync(code):
+        def fsync(descriptor):
+            raise OSError(code, os.strerror(code))
+
+        monkeypatch.setattr(os, "fsync", fsync)
+
+    fail_to_sync(errno.EINVAL)
+    fill(stage)
+    fail_to_sync(errno.EIO)
+    with pytest.raises(OSError, match="Input/output error"):
+        fill(stage, "second")
+    assert (stage.out / "result.txt").read_text() == "first"
+
+
+def test_a_manifest_with_keys_from_a_later_version_still_holds(stage):
+    fill(stage)
+    manifest = stage.out / "manifest.json"
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "added_later": [1]}))
+    assert stage.is_current()
 
 
 def test_a_file_is_not_replaced_by_a_folder(stage):
