@@ -66,6 +66,10 @@ class Stage:
     inputs: list[dict[str, Any]]
     settings: dict[str, Any]
 
+    @property
+    def input_bytes(self) -> int:
+        return sum(file["bytes"] for file in self.inputs)
+
     def is_current(self) -> bool:
         """Whether `out` already holds, intact, what these inputs and settings would make."""
         if kind_of(self.out) != self.kind:

@@ -19,7 +19,7 @@ import orjson
 from gpt2zh.corpus.batch import Judged, Part, judge_batch, repair_batch
 from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.duplicates import FINGERPRINT_BYTES, DuplicateIndex
-from gpt2zh.corpus.parallel import batches, cores, map_in_order
+from gpt2zh.corpus.parallel import batches, choose_workers, map_in_order
 from gpt2zh.corpus.read import Reader, find_files
 from gpt2zh.corpus.repeated_lines import count_lines
 from gpt2zh.corpus.report import REPORT, Report, describe_dropped
@@ -51,15 +51,14 @@ def clean(
     inputs: Sequence[str | Path], out: Path, settings: CleanSettings | None = None, workers: int | None = None
 ) -> dict[str, Any]:
     """Clean `inputs` into `out`, unless `out` already holds just that, and return the report."""
-    if workers is not None and workers < 1:
-        raise UserError(f"--workers is {workers}. Give 1 or more.")
     settings = settings or CleanSettings()
     files = find_files(inputs, out)
     reader = Reader(files, settings.read)
     stage = Stage("corpus", out, describe_inputs(files), settings.model_dump())
+    workers = choose_workers(workers, min(1 + stage.input_bytes // _BYTES_PER_DEFAULT_WORKER, _MOST_DEFAULT_WORKERS))
     if not stage.is_current():
         with stage.writing() as (folder, _):
-            _Cleaning(stage, folder, settings, workers or _default_workers(files)).run(reader)
+            _Cleaning(stage, folder, settings, workers).run(reader)
     return orjson.loads((out / REPORT).read_bytes())
 
 
@@ -166,8 +165,3 @@ def _with_duplicates(batch: Judged, reasons: Sequence[str | None]) -> Iterator[t
     answers = iter(reasons)
     for document, parts in batch.documents:
         yield document, [Part(row, characters, reason or next(answers)) for row, characters, reason in parts]
-
-
-def _default_workers(files: Sequence[Path]) -> int:
-    worthwhile = 1 + sum(file.stat().st_size for file in files) // _BYTES_PER_DEFAULT_WORKER
-    return min(cores(), _MOST_DEFAULT_WORKERS, worthwhile)

@@ -10,6 +10,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
+from gpt2zh.errors import UserError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -18,11 +20,19 @@ _function: Callable[[Any], Any]
 
 
 def cores() -> int:
-    """Those that this process may use, which under Slurm or taskset are fewer than the machine has."""
+    """How many cores this process may use, which under Slurm or taskset are fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def choose_workers(asked: int | None, worthwhile: int) -> int:
+    """The number given with --workers, or else one per core, up to as many as the work is worth."""
+    if asked is not None and asked < 1:
+        raise UserError(f"--workers is {asked}. Give 1 or more.")
+    return asked or min(cores(), worthwhile)
+
+
 def batches(items: Iterable[Item], size_of: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
+    """Lists of items whose sizes add up to about `size`."""
     batch: list[Item] = []
     filled = 0
     for item in items:
@@ -42,8 +52,9 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item], work
     try:
         yield from _map_in_pool(function, items, workers)
     except BrokenProcessPool:
-        # Not a UserError, after which a stage throws its bookmark away.
-        raise ChildProcessError("A worker was killed, perhaps for memory. The same command continues") from None
+        raise UserError(
+            "A worker was killed, perhaps for lack of memory. Run the command again to continue, with fewer --workers."
+        ) from None
 
 
 def _map_in_pool(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2zh.corpus.parallel import batches, cores, map_in_order
+from gpt2zh.corpus.parallel import batches, choose_workers, map_in_order
 from gpt2zh.corpus.read import Reader, ReadSettings, find_files
 from gpt2zh.data.shards import ShardWriter
 from gpt2zh.data.split import SPLITS, HeldOut, Piece, Split, split_by_hash
@@ -57,8 +57,6 @@ def pack(
         val_fraction = 0 if val else VAL_FRACTION
     if not 0 <= val_fraction < 1:
         raise UserError(f"--val-fraction is {val_fraction}. Give a share from 0 to below 1, such as 0.05.")
-    if workers is not None and workers < 1:
-        raise UserError(f"--workers is {workers}. Give 1 or more.")
     train_files, val_files = _find_files(corpus, val, out)
     settings = {
         "tokenizer": tokenizer.fingerprint,
@@ -69,6 +67,7 @@ def pack(
         "shard_tokens": shard_tokens,
     }
     stage = Stage("shards", out, describe_inputs(val_files + train_files), settings)
+    workers = choose_workers(workers, 1 + stage.input_bytes // _BYTES_PER_DEFAULT_WORKER)
     if stage.is_current():
         return read_manifest(out, "shards")
 
@@ -81,7 +80,7 @@ def pack(
             pieces = held_out.split(documents, val_documents)
         else:
             pieces = split_by_hash(documents, val_fraction)
-        results.update(_write(pieces, tokenizer, stage, folder, workers or _default_workers(stage)))
+        results.update(_write(pieces, tokenizer, stage, folder, workers))
         if not results["train"]["tokens"]:
             raise UserError("All of the text is also in --val, so none is left to train on. Hold out less.")
         results["train"]["copies_of_val"] = held_out.copies
@@ -106,10 +105,6 @@ def _find_files(corpus: Sequence[str | Path], val: Sequence[str | Path], out: Pa
         say(f"Holding out {len(val_files):,} of {len(val_files) + len(train_files):,} files.")
         return train_files, val_files
     raise UserError("--val names every file of the corpus, so none is left to train on. Hold out fewer.")
-
-
-def _default_workers(stage: Stage) -> int:
-    return min(cores(), 1 + sum(file["bytes"] for file in stage.inputs) // _BYTES_PER_DEFAULT_WORKER)
 
 
 def _write(pieces: Iterator[Piece], tokenizer: Tokenizer, stage: Stage, folder: Path, workers: int) -> dict[str, Any]:
