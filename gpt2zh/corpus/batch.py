@@ -5,7 +5,7 @@ from typing import NamedTuple
 import orjson
 
 from gpt2zh.corpus.characters import Characters
-from gpt2zh.corpus.document import Document, Markup
+from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.duplicates import fingerprint
 from gpt2zh.corpus.filters import reason_to_drop
 from gpt2zh.corpus.repair import repaired_parts
@@ -44,7 +44,7 @@ def repair_batch(settings: CleanSettings, documents: list[Document]) -> Repaired
     records = []
     hashes: list[list[int]] = []
     for document in documents:
-        parts = [] if document.problem else repaired_parts(document.text, settings, document.markup)
+        parts = [] if document.problem else repaired_parts(document.text, settings, document.from_html)
         sample = "" if parts else document.text[:_SAMPLE_CHARACTERS]
         records.append((tuple(document._replace(text=sample)), parts))
         if settings.repeated_lines.remove:
@@ -59,7 +59,7 @@ def judge_batch(settings: CleanSettings, repeated: frozenset[int], stored: bytes
         document, parts = Document(*fields), []
         for text in texts:
             if repeated:
-                text = _without_repeated(text, repeated, settings, document.markup, removed)
+                text = _without_repeated(text, repeated, settings, document.from_html, removed)
             characters = Characters(text)
             if not (reason := reason_to_drop(text, characters, settings.filter)):
                 fingerprints.append(fingerprint(text, characters, settings.duplicates))
@@ -73,11 +73,12 @@ def sample_of(document: Document, part: Part | None) -> str:
 
 
 def _without_repeated(
-    text: str, repeated: frozenset[int], settings: CleanSettings, markup: Markup, removed: list[str]
+    text: str, repeated: frozenset[int], settings: CleanSettings, from_html: bool, removed: list[str]
 ) -> str:
+    """Adds the lines to `removed`. What is left is repaired again, so that a second cleaning finds nothing to do."""
     while True:
         rest, lines = strip_repeated(text, repeated)
         if not lines:
             return text
         removed += lines
-        text = "\n".join(repaired_parts(rest, settings, markup))
+        text = "\n".join(repaired_parts(rest, settings, from_html))

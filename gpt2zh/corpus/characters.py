@@ -46,8 +46,16 @@ def _kinds() -> np.ndarray:
         for first, last in spans:
             kinds[first : last + 1] = kind
     kinds[list(map(ord, "，。、！？；："))] = Kind.PAUSE
-    # The first levels of GB2312 and Big5 are the characters in everyday use.
-    for encoding, first, last in [("gb2312", 0xB0A1, 0xD7F9), ("big5", 0xA440, 0xC67E)]:
-        level = "".join(code.to_bytes(2).decode(encoding, "ignore") for code in range(first, last + 1))
-        kinds[[ord(character) for character in level if character >= "一"]] = Kind.COMMON_HANZI
+    kinds[list(map(ord, common_hanzi()))] = Kind.COMMON_HANZI
     return kinds
+
+
+def common_hanzi() -> str:
+    """Those in everyday use: GB2312 and Big5 each sort their hanzi into a common level and a rarer one."""
+    return characters_between("gb2312", 0xB0A1, 0xD7F9) + characters_between("big5", 0xA440, 0xC67E)
+
+
+def characters_between(encoding: str, first: int, last: int) -> str:
+    """The characters that `encoding` gives the two-byte codes from `first` to `last`."""
+    decoded = (code.to_bytes(2).decode(encoding, "ignore") for code in range(first, last + 1))
+    return "".join(character for character in decoded if not character.isascii())

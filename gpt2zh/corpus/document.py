@@ -11,9 +11,6 @@ HANZI = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 # A longer text comes in parts, so that memory does not grow with it.
 PART_CHARACTERS = 1_000_000
 
-# "html" is the text of a page, whose tags are gone and whose entities are decoded.
-Markup = Literal["unknown", "markdown", "html"]
-
 
 class ReadSettings(Settings):
     """How to read files. What is not set is told from each file's content."""
@@ -39,7 +36,12 @@ class Document(NamedTuple):
     file: str = ""
     # Set on every part of a long text but its last.
     continues: bool = False
-    markup: Markup = "unknown"
+    # Set on the text of a web page, whose tags are already gone and whose entities are decoded.
+    from_html: bool = False
+
+    @property
+    def has_text(self) -> bool:
+        return not self.problem and bool(self.text) and not self.text.isspace()
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ def preview(inputs: Sequence[str | Path], settings: CleanSettings, documents: in
             yield f"More files follow. Name them, or raise --files from {files}."
             return
         sample = _first_documents(found, documents)
-        any_text = any_text or any(document.text.strip() and not document.problem for document in sample)
+        any_text = any_text or any(document.has_text for document in sample)
         lines = [f"{reading.file}: {_describe(reading, sample)}"]
         shown = zip(sample[:documents], clean_sample(sample, settings) if sample else [], strict=False)
         for document, cleaned in shown:

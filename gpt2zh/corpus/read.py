@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
-from gpt2zh.corpus.document import Document, Markup, Reading, ReadSettings, Unreadable
+from gpt2zh.corpus.document import Document, Reading, ReadSettings, Unreadable
 from gpt2zh.corpus.files import find_files
 from gpt2zh.corpus.formats.containers import DAMAGED, InputFile, Stream, unpack
 from gpt2zh.corpus.formats.encoding import decode_name, family_of
-from gpt2zh.corpus.formats.layouts import HTML, MARKDOWN, read_records
+from gpt2zh.corpus.formats.layouts import HTML, read_records
 from gpt2zh.corpus.formats.text import without_surrogates
 from gpt2zh.errors import UserError
 from gpt2zh.terminal import Progress, say
@@ -20,7 +20,6 @@ __all__ = ["ReadSettings", "Reader", "find_files", "read_texts"]
 _CROWD = 1000
 _BYTES_BETWEEN_UPDATES = 1 << 20
 _MOST_WARNINGS = 20
-_MARKUP: dict[str | None, Markup] = {HTML: "html", MARKDOWN: "markdown"}
 
 
 class Reader:
@@ -44,7 +43,7 @@ class Reader:
         with Progress(label, total) as progress:
             for _, documents, file, finished in self._each_file():
                 for document in documents:
-                    any_text = any_text or _is_text(document)
+                    any_text = any_text or document.has_text
                     if (count := count + 1) > start:
                         yield document
                     if finished + file.position - shown >= _BYTES_BETWEEN_UPDATES:
@@ -92,18 +91,18 @@ class Reader:
     def _documents_of(
         self, file: InputFile, content: Stream | Unreadable, reading: Reading, source: str, where: str
     ) -> Iterator[Document]:
-        name, line, continues, first_problem = reading.file, 0, False, ""
-        markup: Markup = "unknown"
+        """One file's documents. What goes wrong with it is noted in `reading`, and kept as a warning."""
+        name, line, continues, from_html, first_problem = reading.file, 0, False, False, ""
         try:
             if isinstance(content, Unreadable):
                 raise content
             records = read_records(content, reading, self._settings)
-            markup = _MARKUP.get(reading.layout, markup)
+            from_html = reading.layout == HTML
             for text, line, problem, continues in records:
                 if problem:
                     reading.bad_records += 1
                     first_problem = first_problem or f"Line {line}: {problem}"
-                yield Document(text, source, line, problem, name, continues, markup)
+                yield Document(text, source, line, problem, name, continues, from_html)
             if file.damaged:
                 raise Unreadable(DAMAGED)
         except Unreadable as error:
@@ -114,8 +113,8 @@ class Reader:
                 reading.skipped = reason
                 self._warnings.append(f"Skipped {where}: {reason}.")
                 return
-            if continues:
-                yield Document("", source, line, None, name, False, markup)
+            if continues:  # End the long text that broke off.
+                yield Document("", source, line, file=name, from_html=from_html)
             reading.bad_records += 1
             yield Document("", source, line, reason, name)
             self._warnings.append(f"Stopped reading {where} after line {line}: {reason}.")
@@ -127,11 +126,7 @@ class Reader:
 
 def read_texts(files: Sequence[Path], label: str, settings: ReadSettings | None = None) -> Iterator[str]:
     """The text of each document or part, unchanged. Blank ones and bad records are left out."""
-    return (document.text for document in Reader(files, settings).documents(label) if _is_text(document))
-
-
-def _is_text(document: Document) -> bool:
-    return not document.problem and bool(document.text) and not document.text.isspace()
+    return (document.text for document in Reader(files, settings).documents(label) if document.has_text)
 
 
 def _count(number: int, noun: str) -> str:

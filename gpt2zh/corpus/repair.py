@@ -3,7 +3,6 @@
 import re
 
 from gpt2zh.corpus.adverts import strip_adverts
-from gpt2zh.corpus.document import Markup
 from gpt2zh.corpus.markup import decode_entities, strip_tags, strip_urls, unwrap
 from gpt2zh.corpus.mask import mask
 from gpt2zh.corpus.reflow import rejoin, strip_page_rules
@@ -28,20 +27,20 @@ _BLANK_LINES = re.compile(r"\n\n\n+")
 _MOST_ROUNDS = 10
 
 
-def repaired_parts(text: str, settings: CleanSettings, markup: Markup = "unknown") -> list[str]:
+def repaired_parts(text: str, settings: CleanSettings, from_html: bool = False) -> list[str]:
     """Parts within the length limit, each of which a second cleaning leaves as it is."""
     for _ in range(_MOST_ROUNDS):
         # One repair can uncover work for another, as a tag inside a URL does.
-        before, text = text, _repair(text, settings, markup)
+        before, text = text, _repair(text, settings, from_html)
         if len(text) > settings.max_characters:
             parts = split_text(text, settings.max_characters)
-            return [piece for part in parts for piece in repaired_parts(part, settings, markup)]
+            return [piece for part in parts for piece in repaired_parts(part, settings, from_html)]
         if text == before:
             break
     return [text] if text else []
 
 
-def _repair(text: str, settings: CleanSettings, markup: Markup) -> str:
+def _repair(text: str, settings: CleanSettings, from_html: bool) -> str:
     if _ODD_CHARACTER.search(text):
         text = _LINE_END.sub("\n", text)
         if settings.repair.invisible:
@@ -50,14 +49,14 @@ def _repair(text: str, settings: CleanSettings, markup: Markup) -> str:
         text = unwrap(text)
     # Odd pieces are fenced code, where tags and indentation are the content.
     pieces = FENCED_CODE.split(text) if "```" in text else [text]
-    pieces[::2] = [_repair_prose(piece, settings.repair, markup) for piece in pieces[::2]]
+    pieces[::2] = [_repair_prose(piece, settings.repair, from_html) for piece in pieces[::2]]
     text = mask("".join(pieces), settings.mask).strip()
     return text if settings.convert == "none" else convert(text, settings.convert)
 
 
-def _repair_prose(text: str, on: RepairSettings, markup: Markup) -> str:
+def _repair_prose(text: str, on: RepairSettings, from_html: bool) -> str:
     # What looks like a tag in the text of a web page was shown to its readers.
-    if on.tags and markup != "html":
+    if on.tags and not from_html:
         text = decode_entities(strip_tags(text))
     # Addresses and rules give adverts away, and indentation shows paragraphs: so each goes after its use.
     if on.adverts:

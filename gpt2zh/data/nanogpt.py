@@ -19,7 +19,8 @@ TRAIN_FILE = "train.bin"
 _GPT2 = "openai-community/gpt2"
 # As it is, and as nanoGPT pads it.
 _GPT2_SIZES = (50257, 50304)
-# These files have no checksum, and reading them whole would make start-up grow with them.
+# These files have no checksum, and reading them whole would make start-up grow with them. So a few stretches,
+# spread evenly over each, stand for it.
 _PROBES, _PROBE_TOKENS = 128, 1024
 
 
@@ -34,10 +35,11 @@ class _Vocabulary(NamedTuple):
 def open_nanogpt(folder: Path) -> tuple[Tokenizer, TokenStream, TokenStream, str, str | None]:
     """The tokenizer, the two streams, their fingerprint, and what the user should be told."""
     tokenizer, size, note = _vocabulary(folder)
-    (train, train_print), (val, val_print) = (_open(folder / name, size) for name in (TRAIN_FILE, "val.bin"))
+    train, train_fingerprint = _open(folder / TRAIN_FILE, size)
+    val, val_fingerprint = _open(folder / "val.bin", size)
     if not len(train):
         raise UserError(f"{folder / TRAIN_FILE} is empty. Make it again.")
-    return tokenizer, train, val, train_print + val_print, note
+    return tokenizer, train, val, train_fingerprint + val_fingerprint, note
 
 
 def tokenizer_to_pack_with(source: str) -> Tokenizer:
@@ -47,16 +49,15 @@ def tokenizer_to_pack_with(source: str) -> Tokenizer:
 
 
 def _open(file: Path, vocab_size: int) -> tuple[TokenStream, str]:
+    """The file's ids, and their fingerprint."""
     if not file.is_file():
         return TokenStream([], vocab_size), ""
     width = id_dtype(vocab_size).itemsize
     tokens, rest = divmod(file.stat().st_size, width)
     if rest:
         raise UserError(f"{file} does not hold whole {8 * width}-bit ids: it is truncated or damaged. Make it again.")
-    stream, size = (
-        TokenStream([(file, tokens)], vocab_size, _name_the_tokenizer(file.parent)),
-        min(_PROBE_TOKENS, tokens),
-    )
+    stream = TokenStream([(file, tokens)], vocab_size, _tokenizer_advice(file.parent))
+    size = min(_PROBE_TOKENS, tokens)
     starts = [(tokens - size) * probe // (_PROBES - 1) for probe in range(_PROBES)]
     probes = np.stack([stream.read(start, start + size) for start in starts])
     if size == _PROBE_TOKENS and probes[0].any() and not probes[0, 1::2].any():
@@ -67,6 +68,7 @@ def _open(file: Path, vocab_size: int) -> tuple[TokenStream, str]:
 
 
 def _vocabulary(folder: Path) -> _Vocabulary:
+    """From tokenizer/, meta.pkl's characters or a tokenizer's files beside the ids, in that order, or else GPT-2's."""
     own, meta_file = folder / SUBFOLDER, folder / "meta.pkl"
     if own.is_dir():
         return _whole(load_tokenizer(own))
@@ -88,15 +90,15 @@ def _vocabulary(folder: Path) -> _Vocabulary:
         gpt2 = _whole(load_tokenizer(_GPT2))
     except UserError as error:
         raise UserError(f"{folder} needs GPT-2's tokenizer, from the hub or as files in {own}. {error}") from None
-    return gpt2._replace(note=f"{folder} names no tokenizer, so it is read as GPT-2's. {_name_the_tokenizer(folder)}")
+    return gpt2._replace(note=f"{folder} names no tokenizer, so it is read as GPT-2's. {_tokenizer_advice(folder)}")
 
 
 def _whole(tokenizer: Tokenizer) -> _Vocabulary:
     return _Vocabulary(tokenizer, tokenizer.vocab_size)
 
 
-def _name_the_tokenizer(folder: Path) -> str:
-    return f"If another one made the ids, put its files in {folder / SUBFOLDER}."
+def _tokenizer_advice(folder: Path) -> str:
+    return f"If another tokenizer made the ids, put its files in {folder / SUBFOLDER}."
 
 
 def _characters(meta: dict[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2zh.corpus.read import Reader, ReadSettings
+from gpt2zh.corpus.read import ReadSettings, read_texts
 
 # Longer texts are sampled in slices, so that a few huge ones are still sampled evenly.
 _SLICE_CHARACTERS = 20_000
@@ -22,8 +22,7 @@ class Sample(NamedTuple):
 
 
 def sample_files(files: Sequence[Path], reading: ReadSettings | None, limit: int) -> Sample:
-    documents = Reader(files, reading).documents("read")
-    return sample_evenly((entry.text for entry in documents if not entry.problem and entry.text.strip()), limit)
+    return sample_evenly(read_texts(files, "read", reading), limit)
 
 
 def sample_evenly(texts: Iterable[str], limit: int) -> Sample:
@@ -54,10 +53,16 @@ def count_characters(texts: Iterable[str]) -> Counter[str]:
     return counts
 
 
-def common_characters(texts: Iterable[str], coverage: float) -> list[str]:
-    """The fewest characters that make up that share of the text, line ends aside."""
+def count_learnable_characters(texts: Iterable[str]) -> Counter[str]:
+    """Without line ends and NUL, which the trainers do not learn from."""
     counts = count_characters(texts)
     del counts["\n"], counts["\r"], counts["\0"]
+    return counts
+
+
+def common_characters(texts: Iterable[str], coverage: float) -> list[str]:
+    """The fewest characters that make up that share of the text."""
+    counts = count_learnable_characters(texts)
     common, uncovered = [], coverage * counts.total()
     for character, count in counts.most_common():
         if uncovered > 0:

@@ -11,8 +11,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from gpt2zh.errors import UserError
 from gpt2zh.tokenizer.base import Tokenizer
-from gpt2zh.tokenizer.sample import count_characters
-from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK, Piece, convert, piece_name
+from gpt2zh.tokenizer.sample import count_learnable_characters
+from gpt2zh.tokenizer.sentencepiece_json import SPACE_MARK, SPECIAL, Piece, convert, piece_name
 
 LOSSLESS: dict[str, Any] = {
     "normalization_rule_name": "identity",
@@ -35,7 +35,6 @@ _LEAST_COVERAGE = 0.995
 # The trainer sees a clause at a time, so a piece may end in its punctuation and never goes on past it: a prompt
 # that ends there is cut as in training. It silently drops a line of over 4,192 bytes, or with its reserved ▅.
 _CLAUSE = re.compile("[^，。！？\r\n\0▅]{1,1000}[，。！？]?|[，。！？]")
-_SPECIAL = (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED)
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -52,7 +51,7 @@ class SentencePieceTokenizer(Tokenizer):
         self.start_id = self._processor.bos_id() if self._processor.bos_id() >= 0 else self.eos_id
         self.unk_id = self._processor.unk_id()
         self.unused_ids = tuple(
-            token for token, piece in enumerate(self.proto.pieces) if piece.type in _SPECIAL and token != self.eos_id
+            token for token, piece in enumerate(self.proto.pieces) if piece.type in SPECIAL and token != self.eos_id
         )
         # SentencePiece writes a space as this mark, so a real one is spelt in bytes, where the model allows.
         rules = self.proto.normalizer_spec
@@ -106,7 +105,7 @@ def _parse(model: bytes) -> Any:
 def _piece_bytes(piece: Any) -> bytes:
     if piece.type == Piece.BYTE:
         return bytes.fromhex(piece.piece[3:5])
-    return b"" if piece.type in _SPECIAL else piece_name(piece).encode()
+    return b"" if piece.type in SPECIAL else piece_name(piece).encode()
 
 
 def train_sentencepiece(
@@ -145,8 +144,7 @@ def train_sentencepiece(
 
 def _coverage(texts: list[str], vocab_size: int) -> float:
     """Rare hanzi would crowd the words out of a small vocabulary, so characters get about half of it."""
-    counts = count_characters(texts)
-    del counts["\n"], counts["\r"], counts["\0"]
+    counts = count_learnable_characters(texts)
     room = max(vocab_size - FIXED_PIECES, 0) // 2
     covered = sum(count for _, count in counts.most_common(room)) / max(counts.total(), 1)
     return min(max(covered, _LEAST_COVERAGE), COVERAGE)

@@ -11,7 +11,9 @@ from gpt2zh.tokenizer.huggingface import merges_by_rank
 
 Piece = ModelProto.SentencePiece
 SPACE_MARK = "▁"
+# The types of piece that stand for text, and those that stand for none. Bytes are a third kind.
 _IN_TEXT = (Piece.NORMAL, Piece.USER_DEFINED)
+SPECIAL = (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED)
 # A unigram model would otherwise find `</s>` or `<0x41>` in text that spells it.
 _NEVER = -1e4
 
@@ -43,7 +45,7 @@ def convert(proto: Any) -> tokenizers.Tokenizer:
         tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(SPACE_MARK, " ")])
     tokenizer.decoder = decoders.Sequence(decoding)
     for piece in proto.pieces:
-        if piece.type in (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED):
+        if piece.type in SPECIAL:
             tokenizer.add_special_tokens([AddedToken(piece.piece, normalized=False)])
         elif piece.type == Piece.USER_DEFINED and len(piece.piece) > 1:
             tokenizer.add_tokens([AddedToken(piece_name(piece), normalized=False)])

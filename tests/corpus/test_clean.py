@@ -82,6 +82,12 @@ def test_one_novel_becomes_many_documents(tmp_path):
     assert "\n".join(parts) == novel
 
 
+def test_a_tag_that_a_page_shows_as_text_stays(tmp_path):
+    (tmp_path / "page").write_text("<html><p>粗体字要写成&lt;b&gt;这个样子&lt;/b&gt;才行。</p></html>", "utf-8")
+    clean([tmp_path / "page"], tmp_path / "out")
+    assert read_jsonl(tmp_path / "out/documents.jsonl")[0]["text"] == "粗体字要写成<b>这个样子</b>才行。"
+
+
 def test_any_number_of_workers_gives_the_same_files(tmp_path, monkeypatch):
     monkeypatch.setattr("gpt2zh.corpus.clean._BATCH_CHARACTERS", 200)
     raw = write_jsonl(tmp_path / "raw.jsonl", mixed_pages())

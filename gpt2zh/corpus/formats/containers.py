@@ -40,10 +40,11 @@ _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, tarfile.TarError)
 DAMAGED = "the file is truncated or damaged, and the rest of it is lost. Fetch it again"
-# Files that could pass for text, or whose owners need advice. Their control bytes give the others away.
+_OFFICE = "it is an office document. Save it as text or CSV"
+# The first bytes of files that could pass for text, or that call for advice. Control bytes give the others away.
 _NOT_TEXT = {
     rb"%PDF-": "it is a PDF file. Save its text as .txt",
-    rb"\xd0\xcf\x11\xe0|\{\\rtf": "it is an office document. Save it as text or CSV",
+    rb"\xd0\xcf\x11\xe0|\{\\rtf": _OFFICE,
     rb"Rar!\x1a|7z\xbc\xaf": "RAR and 7z archives are not read. Unpack it",
     rb"version https://git-lfs": "it is a Git LFS pointer. Fetch its content with `git lfs pull`",
     rb"\x80[\x02-\x05]|\x93NUMPY|SQLite format 3|ARROW1|\x89PNG|\xff\xd8\xff|GIF8[79]a": "it is not text",
@@ -159,7 +160,7 @@ def _zip_members(stream: Stream, name: str) -> Members:
     with stream.seekable() as file, zipfile.ZipFile(file) as archive:
         paths = set(archive.namelist())
         if "[Content_Types].xml" in paths:
-            raise Unreadable("it is an office document. Save it as text or CSV")
+            raise Unreadable(_OFFICE)
         is_epub = "META-INF/container.xml" in paths
         for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
             path = _zip_path(entry)

@@ -16,7 +16,7 @@ from gpt2zh.corpus.formats.parquet import is_parquet, read_parquet
 from gpt2zh.corpus.formats.plain import choose_unit, read_plain
 from gpt2zh.corpus.formats.text import Record, Text
 
-HTML, MARKDOWN = "HTML", "Markdown"
+HTML = "HTML"
 _PROLOGUE = r"(?:\s*+(?:<\?xml[^>]*>|<!--.*?-->))*+\s*+"
 # A text may have nothing but its title in tags.
 _PAGE = re.compile(
@@ -52,7 +52,7 @@ def read_records(stream: Stream, reading: Reading, settings: ReadSettings) -> It
         return read_table(text, table, settings.fields, reading)
     unit: str = settings.document_per
     if layout == "markdown" or (layout is None and _is_markdown(text, suffixes)):
-        reading.layout = MARKDOWN
+        reading.layout = "Markdown"
         return read_plain(text, "file" if unit == "auto" else unit)
     unit = choose_unit(text) if unit == "auto" else unit
     reading.layout = f"text, a document per {unit}"

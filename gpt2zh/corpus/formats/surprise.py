@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 
+from gpt2zh.corpus.characters import characters_between, common_hanzi
+
 # The most frequent hanzi of a mix of simplified, traditional and classical text.
 _FREQUENT = (
     "一七万三上下不与专且世业东两並个中为主举久么义之乐九也书了争事二于云五亚些亞交亦产京亲人什今仍从他仙代令以们"
@@ -61,12 +63,13 @@ def _bits_beyond_ascii(text: str) -> np.ndarray:
 
 @functools.cache
 def _table() -> np.ndarray:
-    """GB2312 and Big5 each sort their hanzi into a common and a rarer level."""
+    """Each character's bits. A later row overrides an earlier one."""
     table = np.full(0x10000, 26.0)
     for characters, cost in [
-        (_between("gb2312", 0xD8A1, 0xF7FE) + _between("big5", 0xC940, 0xF9D5), 19),
-        (_between("gb2312", 0xA1A1, 0xA9FE), 17),
-        (_between("gb2312", 0xB0A1, 0xD7F9) + _between("big5", 0xA440, 0xC67E), 14.2),
+        # The rarer hanzi of GB2312 and Big5, then GB2312's symbols and other scripts.
+        (characters_between("gb2312", 0xD8A1, 0xF7FE) + characters_between("big5", 0xC940, 0xF9D5), 19),
+        (characters_between("gb2312", 0xA1A1, 0xA9FE), 17),
+        (common_hanzi(), 14.2),
         # Sogou's news writes all of ASCII in full width.
         ("".join(map(chr, range(ord("！"), ord("～") + 1))), 12.5),
         (_FREQUENT, 10),
@@ -75,8 +78,3 @@ def _table() -> np.ndarray:
     ]:
         table[list(map(ord, characters))] = cost
     return table
-
-
-def _between(encoding: str, first: int, last: int) -> str:
-    decoded = (code.to_bytes(2).decode(encoding, "ignore") for code in range(first, last + 1))
-    return "".join(character for character in decoded if not character.isascii())

@@ -63,8 +63,8 @@ def test_a_text_with_no_line_break_comes_in_parts_that_end_with_a_sentence(write
 
 def test_markdown_is_one_unchanged_document(write):
     content = f'<div align="center">渡口</div>\n\n# 标题\n{ONE}\n\n## 用法\n```c\na < b\n```\n<br>'
-    [document], _ = read(write(content))
-    assert (document.text, document.markup) == (content, "markdown")
+    [document], [reading] = read(write(content))
+    assert (document.text, document.from_html, reading.layout) == (content, False, "Markdown")
 
 
 def test_wikiextractor_blocks_are_documents(write):
@@ -117,7 +117,7 @@ PAGES = {
 def test_a_page_gives_its_main_text(write, name):
     page = f'<!DOCTYPE html><html><head><meta charset="gb2312"><title>题目_网站</title></head><body>{PAGES[name]}'
     [document], _ = read(write(page.encode("gbk")))
-    assert (document.text, document.markup) == (f"题目\n{ONE}\n{TWO}\n{THREE}", "html")
+    assert (document.text, document.from_html) == (f"题目\n{ONE}\n{TWO}\n{THREE}", True)
 
 
 def test_entities_are_decoded_once_and_code_and_tables_keep_their_lines(write):
