@@ -18,10 +18,10 @@ def clean(
     document_per: DocumentPer = None,
     config: CleanConfig = None,
     workers: Annotated[
-        int | None, Option(metavar="N", help="Processes to clean with.", show_default="one a core, up to 8")
+        int | None, Option(metavar="N", help="Processes to clean with.", show_default="one per core, up to 8")
     ] = None,
 ) -> None:
-    """Repair raw text, mask personal data, and drop junk and duplicates. Run it again to continue.
+    """Repair raw text, mask personal data, and drop junk and duplicates. If interrupted, run it again to continue.
 
     Example: gpt2zh clean books/ news.jsonl.gz --out work/clean convert=simplified filter.min_characters=50
     """

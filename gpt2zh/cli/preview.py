@@ -15,8 +15,8 @@ def preview(
     layout: Layout = None,
     document_per: DocumentPer = None,
     config: CleanConfig = None,
-    documents: Annotated[int, Option(metavar="N", min=0, help="Documents to show of each file.")] = 2,
-    files: Annotated[int, Option(metavar="N", min=1, help="Files to show.")] = 100,
+    documents: Annotated[int, Option(metavar="N", min=0, help="How many documents to show of each file.")] = 2,
+    files: Annotated[int, Option(metavar="N", min=1, help="How many files to show at most.")] = 100,
 ) -> None:
     """Show how each file would be read, and its first documents before and after cleaning. Nothing is written.
 

@@ -1,4 +1,4 @@
-"""The flags that say how to read files. `clean` and `preview` share them."""
+"""What the commands that take text share: the flags that say how to read files, and `clean`'s settings."""
 
 import os
 import re
@@ -10,32 +10,53 @@ from typer import Argument, Option
 from gpt2zh.errors import UserError
 
 if TYPE_CHECKING:
+    from gpt2zh.corpus.document import ReadSettings
     from gpt2zh.corpus.settings import CleanSettings
 
 CleanArguments = Annotated[
-    list[str], Argument(metavar="INPUT... [KEY=VALUE...]", help="Files, folders or globs in any layout, then settings.")
+    list[str],
+    Argument(
+        metavar="INPUT... [KEY=VALUE...]",
+        help="Files, folders or globs in any layout, then any cleaning settings. docs/config.md lists those.",
+    ),
 ]
-CleanConfig = Annotated[Path | None, Option(metavar="FILE", help="A YAML file of cleaning settings.")]
-_TOLD = "told from each file"
+CleanConfig = Annotated[
+    Path | None, Option(metavar="FILE", help="A YAML file of cleaning settings. KEY=VALUE overrides it.")
+]
+Corpus = Annotated[list[str], Argument(metavar="CORPUS...", help="A cleaned folder, or other files, folders or globs.")]
+_DETECTED = "detected in each file"
 Fields = Annotated[
     list[str] | None,
     Option(
         "--field",
         metavar="PATH",
         help="Where a record has its text, such as content or data[].body. Repeat it to join several.",
-        show_default=_TOLD,
+        show_default=_DETECTED,
     ),
 ]
 Encoding = Annotated[
     str | None,
-    Option(metavar="E", help="For files that leave their encoding in doubt: gb18030, big5, ...", show_default=_TOLD),
+    Option(
+        metavar="NAME",
+        help="The encoding of files whose own cannot be detected, such as gb18030 or big5.",
+        show_default=_DETECTED,
+    ),
 ]
 Layout = Annotated[
-    str | None, Option(metavar="L", help="text, markdown, html, json, csv, tsv or doc.", show_default=_TOLD)
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Read every file as text, markdown, html, json (JSON Lines too), csv, tsv or doc (<doc> blocks).",
+        show_default=_DETECTED,
+    ),
 ]
 DocumentPer = Annotated[
     str | None,
-    Option(metavar="UNIT", help="Cut plain text into a document per file, line, block or chapter.", show_default=_TOLD),
+    Option(
+        metavar="UNIT",
+        help="Cut plain text into a document per file, line, block (between blank lines) or chapter.",
+        show_default=_DETECTED,
+    ),
 ]
 
 
@@ -45,11 +66,18 @@ def given(fields: Fields, encoding: Encoding, layout: Layout, document_per: Docu
     return {key: value for key, value in flags.items() if value}
 
 
+def read_settings(fields: Fields, encoding: Encoding, layout: Layout, document_per: DocumentPer) -> "ReadSettings":
+    from gpt2zh.corpus.document import ReadSettings
+    from gpt2zh.settings import build
+
+    return build(ReadSettings, given(fields, encoding, layout, document_per))
+
+
 def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
     """The inputs, and the KEY=VALUE words."""
     overrides = [word for word in map(str, arguments) if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
     if not (inputs := [word for word in arguments if word not in overrides]):
-        raise UserError("No text was named. Give files or folders before any KEY=VALUE.")
+        raise UserError("Only KEY=VALUE settings were given. Name the files or folders to read too.")
     return inputs, overrides
 
 

@@ -1,41 +1,40 @@
 """gpt2zh tokenizer"""
 
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given
+from gpt2zh.cli.reading import Corpus, DocumentPer, Encoding, Fields, Layout, read_settings
 from gpt2zh.terminal import json_line, printable
 
-_TOKENIZER = "A tokenizer's folder, file or hub name."
-
-
-class Kind(StrEnum):
-    SENTENCEPIECE = "sentencepiece"
-    UNIGRAM = "unigram"
-    WORDPIECE = "wordpiece"
-    BYTEBPE = "bytebpe"
-    CHAR = "char"
+_TOKENIZER = "A tokenizer's folder, file or hub name. A model, a run or packed data gives its own."
 
 
 def train(
-    corpus: Annotated[
-        list[str], Argument(metavar="CORPUS...", help="A cleaned folder, or other files, folders or globs.")
-    ],
+    corpus: Corpus,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     kind: Annotated[
-        Kind, Option(help="sentencepiece is its BPE. All but wordpiece give any text back unchanged.")
-    ] = Kind.SENTENCEPIECE,
+        Literal["sentencepiece", "unigram", "wordpiece", "bytebpe", "char"],
+        Option(
+            help="SentencePiece's BPE or its unigram model, BERT's WordPiece, GPT-2's byte-level BPE, or a piece per "
+            "character. All but wordpiece give any text back unchanged."
+        ),
+    ] = "sentencepiece",
     vocab_size: Annotated[
         int | None,
-        Option(metavar="N", help="The number of pieces.", show_default="one that suits the corpus"),
+        Option(
+            metavar="N", help="The exact number of pieces in the vocabulary.", show_default="chosen to suit the corpus"
+        ),
     ] = None,
     sample_mb: Annotated[
         float | None,
-        Option(metavar="N", help="Learn from an even sample of this size.", show_default="20 to 100, by kind"),
+        Option(
+            metavar="N",
+            help="Learn from an even sample of at most this many megabytes.",
+            show_default="20 to 100, by kind",
+        ),
     ] = None,
     fields: Fields = None,
     encoding: Encoding = None,
@@ -46,13 +45,11 @@ def train(
 
     Example: gpt2zh tokenizer train work/clean --out work/tokenizer
     """
-    from gpt2zh.corpus.document import ReadSettings
-    from gpt2zh.settings import build
     from gpt2zh.tokenizer.train import train_tokenizer
 
-    reading = build(ReadSettings, given(fields, encoding, layout, document_per))
-    tokenizer = train_tokenizer(corpus, out, vocab_size, kind=kind.value, sample_mb=sample_mb, reading=reading)
-    print(f"A {kind} tokenizer of {tokenizer.vocab_size:,} pieces is in {out}.")
+    reading = read_settings(fields, encoding, layout, document_per)
+    tokenizer = train_tokenizer(corpus, out, vocab_size, kind=kind, sample_mb=sample_mb, reading=reading)
+    print(printable(f"A {kind} tokenizer of {tokenizer.vocab_size:,} pieces is in {out}."))
 
 
 def compare(
@@ -66,16 +63,14 @@ def compare(
     layout: Layout = None,
     document_per: DocumentPer = None,
 ) -> None:
-    """Show what each tokenizer makes of your text: its cost, what it loses, and how it cuts a sentence.
+    """Show what each tokenizer makes of your text: characters per token, what it loses, and how it cuts a sentence.
 
     Example: gpt2zh tokenizer compare work/tokenizer google-bert/bert-base-chinese --text work/clean
     """
-    from gpt2zh.corpus.document import ReadSettings
-    from gpt2zh.settings import build
     from gpt2zh.tokenizer.compare import compare as compare_tokenizers
     from gpt2zh.tokenizer.compare import describe
 
-    scores = compare_tokenizers(tokenizers, text, build(ReadSettings, given(fields, encoding, layout, document_per)))
+    scores = compare_tokenizers(tokenizers, text, read_settings(fields, encoding, layout, document_per))
     print(json_line([asdict(score) for score in scores]) if json else printable(describe(scores)))
 
 
@@ -83,10 +78,11 @@ def export(
     tokenizer: Annotated[str, Argument(metavar="TOKENIZER", help=_TOKENIZER)],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     text: Annotated[
-        list[str] | None, Option(metavar="CORPUS", help="Compare the written files' ids on this text too.")
+        list[str] | None,
+        Option(metavar="CORPUS", help="Check the written files on this text too. Repeat it for several."),
     ] = None,
 ) -> None:
-    """Write a tokenizer as tokenizer.json, and as vocab.json with merges.txt or as vocab.txt.
+    """Write a tokenizer for other libraries: as tokenizer.json, and as vocab.json with merges.txt or as vocab.txt.
 
     Example: gpt2zh tokenizer export work/tokenizer --out work/tokenizer-hf --text work/clean
     """
@@ -94,4 +90,4 @@ def export(
     from gpt2zh.tokenizer.store import load_tokenizer
 
     written = export_tokenizer(load_tokenizer(tokenizer), out, text or ())
-    print(f"{out} holds {', '.join(written)}, read back and checked.")
+    print(printable(f"{out} holds {', '.join(written)}, read back and checked."))

@@ -1,5 +1,6 @@
 import json
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -144,12 +145,13 @@ def test_options_that_leave_nothing_or_disagree_are_refused(tmp_path, tokenizer)
     assert not (tmp_path / "out").exists()
 
 
-def test_the_command_takes_fields_and_an_encoding(tmp_path, tokenizer):
+def test_the_command_takes_fields_and_an_encoding(tmp_path, tokenizer, capsys):
     (tmp_path / "news.jsonl").write_text('{"title": "山水", "body": "风云", "text": "花鸟"}\n', "gb18030")
     save_tokenizer(tokenizer, tmp_path / "tokenizer")
     reading = {"fields": ["title", "body"], "encoding": "gb18030"}
-    pack_command([tmp_path / "news.jsonl"], tmp_path / "tokenizer", tmp_path / "out", **reading)
-    assert documents(PackedData(tmp_path / "out").train, tokenizer) == ["山水\n风云"]
+    pack_command([tmp_path / "news.jsonl"], tmp_path / "tokenizer", tmp_path / "my data", **reading)
+    assert documents(PackedData(tmp_path / "my data").train, tokenizer) == ["山水\n风云"]
+    assert shlex.split(capsys.readouterr().out)[-1] == f"data.path={tmp_path}/my data"
 
 
 def contents(folder):
