@@ -14,13 +14,13 @@ _SECONDS_TO_ANSWER = 5
 
 
 def is_hub_name(text: str | Path) -> bool:
-    """Whether `text` is shaped like `owner/name` or `name`, and is neither a local path nor near one."""
+    """Whether `text` is shaped like `owner/name` or `name`, and its first part is no local file or folder."""
     path = Path(text)
     return bool(_NAME.fullmatch(str(text))) and path.suffix not in _FILE_SUFFIXES and not Path(path.parts[0]).exists()
 
 
 def fetch(name: str, patterns: Sequence[str]) -> Path:
-    """A cached folder with the repository's top-level files that match a pattern, if it has any."""
+    """Download the repository's top-level files that match a pattern, and return their folder in the cache."""
     import huggingface_hub as hub
     from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
@@ -45,6 +45,7 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
         if not fetched:
             raise UserError(f"{name} on the Hugging Face hub has none of {', '.join(patterns)}. Check its name.")
         return Path(fetched[0]).parent
+    # The hub did not give it, but an earlier download may be in the cache.
     try:
         return Path(hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=True))
     except (OSError, ValueError):

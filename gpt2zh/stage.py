@@ -61,6 +61,8 @@ def describe_inputs(files: Iterable[Path]) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Stage:
+    """One command's work: it makes the folder `out`, of that `kind`, from `inputs` (see `describe_inputs`)."""
+
     kind: str
     out: Path
     inputs: list[dict[str, Any]]
@@ -99,7 +101,10 @@ class Stage:
                 raise
 
     def bookmark(self, state: dict[str, Any]) -> None:
-        """Let an interrupted stage go on from here. Its files must be flushed, and only ever appended to."""
+        """Save `state` and each file's size, to go on from after an interruption.
+
+        The files must be flushed, and only ever appended to: going on cuts each back to that size.
+        """
         scratch = self._beside("partial")
         for path in scratch.rglob("*"):
             sync(path)
@@ -111,6 +116,7 @@ class Stage:
         return self._read_bookmark().get("state")
 
     def _read_bookmark(self) -> dict[str, Any]:
+        """Empty unless there is a bookmark of this same work, and its files are all there."""
         scratch = self._beside("partial")
         with suppress(OSError, ValueError):
             mark, sizes = json.loads((scratch / _BOOKMARK).read_bytes()), _sizes(scratch)
@@ -119,6 +125,7 @@ class Stage:
         return {}
 
     def _rewind(self, scratch: Path) -> None:
+        """Put `scratch` back as it was at the bookmark or, without one, empty it."""
         marked = self._read_bookmark()
         for name in _sizes(scratch):
             if name in marked.get("files", {}):

@@ -29,6 +29,7 @@ _SIMPLIFIED = str.maketrans(
     "說書網學閣電節彈記權業時內刪請訪問閱讀載費線發眾號關註貼傳歡機們僅侵聯繫購買錄陸來廣薦碼掃",
     "说书网学阁电节弹记权业时内删请访问阅读载费线发众号关注贴传欢机们仅侵联系购买录陆来广荐码扫",
 )
+# Most patterns below are for a line's bare letters: in lower case, simplified, and with this taken out.
 _NOISE = re.compile(f"[^a-z0-9{HANZI}]+")
 _HANZI = re.compile(f"[{HANZI}]")
 _ADDRESS = re.compile(r"(?:www|https?)[a-z0-9]{2,30}?(?:com|net|org|cn|cc|la|info|tw|me|top|xyz)")
@@ -38,8 +39,10 @@ _WATERMARK = re.compile("(?=.*(?:txt|xiaoshuo))(?=.*(?:小.*说|xiaoshuo))(?:txt
 _TAGGED_ADDRESS = re.compile(f"{_ADDRESS.pattern}(?:txt$|[a-z]*(?:xiaoshuo|小[a-z]*说))")
 _PLAIN_ADDRESS = re.compile(r"(?:www\.|://)[a-z0-9-]++\.[a-z]|WWW\.[A-Z0-9-]++\.[A-Z]")
 _SITE = re.compile("小说[网天]|文学[网城]|中文网|[下读看奇]书[网吧]|书[屋城吧]|阅读网|笔趣阁|作文网")
+# What such sites offer, and how they address their readers. Neither makes an advert by itself.
 _TRADE = re.compile("小说|电子书|txt|全本|最新章节|最新更新|在线阅读|免费|下载|书评|书籍|首发|手机阅读|更新最快")
 _SALESMAN = re.compile("请|您|我们|本站|欢迎|尽在")
+# What only a site or an author says to readers: remember us, more at, delete within a day, vote for me.
 _APPEAL = re.compile(
     "记住本[站书]|收藏本站|本章未完|手机(?:版|用户|站).{0,6}(?:网址|请浏览|请访问)"
     "|更多.{0,12}(?:小说|电子书|好书|精彩|章节).{0,12}(?:请|尽在|欢迎)|最新章节.{0,8}(?:请|尽在|地址)"
@@ -94,14 +97,18 @@ def _is_advert(line: str) -> bool:
     appeals = len(_APPEAL.findall(letters))
     if address or site or _WARES.search(letters):
         appeals += len(_WEAK_APPEAL.findall(letters))
+    # A watermark, or appeals that make up much of the line or come with an address.
     if _WATERMARK.fullmatch(letters) or (appeals and (hanzi <= 40 * appeals or address)):
         return True
+    # A short line around an address that is no Markdown link: with a site's name, or in disguise.
     if address and hanzi <= 10 and len(letters) <= 60 and "](" not in line:
         disguised = "www" in letters and not _PLAIN_ADDRESS.search(line) and "`" not in line
         if (site and not line.endswith("。")) or (disguised and hanzi <= 4) or _TAGGED_ADDRESS.match(letters):
             return True
+    # A site's name alone, decorated.
     if site and hanzi <= 10 and len(letters) <= 30 and ("txt" in letters or _is_dressed_up(line, hanzi)):
         return True
+    # A sales pitch for books.
     trade = set(_TRADE.findall(letters))
     about_books = bool(site or trade & {"小说", "电子书", "最新章节", "书评", "全本"})
     sells = _SALESMAN.search(letters) or not line.endswith("。")

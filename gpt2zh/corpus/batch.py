@@ -20,6 +20,7 @@ class Repaired(NamedTuple):
 
     documents: bytes
     line_hashes: bytes
+    # How many documents it holds.
     size: int
 
 
@@ -32,15 +33,17 @@ class Part(NamedTuple):
 
 
 class Judged(NamedTuple):
-    # Each document with its parts. Its own text is cut to a sample, and only there if it has none.
+    # Each document with its parts, which hold the text. Only one without parts keeps a `text`: a sample of it.
     documents: list[tuple[Document, list[Part]]]
-    # Of the parts that passed the filters, joined.
+    # A fingerprint for each part that passed the filters, one after another.
     fingerprints: bytes
     removed_lines: list[str]
+    # The batch's size between the passes, by which the second one knows how far it is.
     stored_bytes: int
 
 
 def repair_batch(settings: CleanSettings, documents: list[Document]) -> Repaired:
+    """The first pass: repair and split each document, and hash the lines that may turn out to be repeated."""
     records = []
     hashes: list[list[int]] = []
     for document in documents:
@@ -53,6 +56,7 @@ def repair_batch(settings: CleanSettings, documents: list[Document]) -> Repaired
 
 
 def judge_batch(settings: CleanSettings, repeated: frozenset[int], stored: bytes) -> Judged:
+    """The second pass, on the first one's `documents`: remove the `repeated` lines, filter, and fingerprint."""
     documents, fingerprints = [], []
     removed: list[str] = []
     for fields, texts in orjson.loads(stored):

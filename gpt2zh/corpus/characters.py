@@ -26,6 +26,7 @@ class Characters:
     def __init__(self, text: str) -> None:
         codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
         kinds = _kinds().take(codes)
+        # How many characters there are of each `Kind`.
         self.counts: list[int] = np.bincount(kinds, minlength=len(Kind)).tolist()
         letters = codes[kinds >= Kind.LETTER.value].astype("<u2")
         # Every run of four hanzi, letters and digits as one number: their low 16 bits, side by side.

@@ -81,7 +81,7 @@ class _Cleaning:
         self._stage, self._folder, self._settings, self._workers = stage, folder, settings, workers
         if state := stage.bookmarked() or {}:
             say(f"Continuing the interrupted cleaning into {stage.out}.")
-        # Documents through the first pass, and bytes of its result through the second.
+        # How far each pass is: the first in documents, and the second, once begun, in bytes of the first one's file.
         self._repaired: int = state.get("repaired", 0)
         self._judged: int | None = state.get("judged")
         self._report = Report(**state.get("report", {}))
@@ -161,7 +161,7 @@ class _Cleaning:
 
 
 def _with_duplicates(batch: Judged, reasons: Sequence[str | None]) -> Iterator[tuple[Document, list[Part]]]:
-    """`reasons` has the index's answer for each part that passed the filters."""
+    """The batch's documents, with duplicates marked. `reasons` has one entry for each part that passed the filters."""
     answers = iter(reasons)
     for document, parts in batch.documents:
         yield document, [Part(row, characters, reason or next(answers)) for row, characters, reason in parts]

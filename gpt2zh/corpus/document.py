@@ -1,4 +1,4 @@
-"""What reading a file is told, and what it gives."""
+"""The settings for reading files, and what reading gives: documents, and an account of each file."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,13 +7,14 @@ from pydantic import Field
 
 from gpt2zh.settings import Settings
 
+# For use inside a pattern's brackets.
 HANZI = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 # A longer text comes in parts, so that memory does not grow with it.
 PART_CHARACTERS = 1_000_000
 
 
 class ReadSettings(Settings):
-    """How to read files. What is not set is told from each file's content."""
+    """How to read files. What is not set is detected from each file's content."""
 
     fields: list[str] = Field(default_factory=list)
     """Where a record has its text, such as `content` or `data[].body`. Several are joined. The flag is `--field`."""
@@ -52,7 +53,7 @@ class Reading:
     encoding: str | None = None
     layout: str | None = None
     fields: tuple[str, ...] = ()
-    # Those that were given, and that the first records lack.
+    # Fields that were given, and that the file's first records lack.
     missing_fields: tuple[str, ...] = ()
     bad_bytes: int = 0
     bad_records: int = 0
@@ -60,4 +61,4 @@ class Reading:
 
 
 class Unreadable(Exception):
-    """A file that holds no text we can read. It is skipped by name, and the message says why."""
+    """A file that holds no text we can read. It is skipped with a warning, and the message says why."""

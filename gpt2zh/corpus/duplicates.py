@@ -8,7 +8,8 @@ import xxhash
 from gpt2zh.corpus.characters import MIXER, Characters
 from gpt2zh.corpus.settings import DuplicateSettings
 
-# A fingerprint is a hash of the text, and then one byte of each bin's least shingle.
+# A fingerprint is a hash of the text (the digest), and then its signature: one byte of each bin's least shingle.
+# A text that is compared only exactly has a signature of zeros.
 _DIGEST, _BINS = 8, 128
 FINGERPRINT_BYTES = _DIGEST + _BINS
 # Two documents are compared if they agree in one whole band of four bins: 99% of pairs at 0.75 do.
@@ -56,7 +57,7 @@ class DuplicateIndex:
         self._bands = [_Table(np.uint32) for _ in range(_BANDS)]
 
     def admit(self, fingerprints: bytes) -> list[str | None]:
-        """Why each of these joined fingerprints is a duplicate of an earlier one, or None, which adds it."""
+        """For each fingerprint in turn, how it duplicates an earlier one. A new one gets None, and is added."""
         rows = np.frombuffer(fingerprints, np.uint8).reshape(-1, FINGERPRINT_BYTES)
         digests, signatures = rows[:, :_DIGEST].copy().view("<u8")[:, 0], rows[:, _DIGEST:]
         signed = np.flatnonzero(signatures.any(axis=1))
@@ -78,6 +79,7 @@ class DuplicateIndex:
         return reasons
 
     def _admit_signature(self, signature: np.ndarray, keys: Sequence[int], found: Sequence[int]) -> bool:
+        """Add it, unless a document that shares a band with it is similar. `found` is each band's `find` of its key."""
         bands = list(zip(self._bands, keys, found, strict=True))
         for other in {number if number >= 0 else band.recent.get(key, -1) for band, key, number in bands} - {-1}:
             earlier = np.frombuffer(self._signatures[other * _BINS : (other + 1) * _BINS], np.uint8)
@@ -109,6 +111,7 @@ class _Table:
         return found
 
     def settle(self) -> None:
+        """Move `recent` into the sorted arrays."""
         if not self.recent:
             return
         keys, numbers = np.fromiter(self.recent, self._key_type), np.fromiter(self.recent.values(), np.uint32)

@@ -16,7 +16,7 @@ from gpt2zh.terminal import Progress, say
 
 __all__ = ["ReadSettings", "Reader", "find_files", "read_texts"]
 
-# Past this many, files are articles, and their folder is the source.
+# In a folder or archive of more files than this, each is one article, and reports count by the folder.
 _CROWD = 1000
 _BYTES_BETWEEN_UPDATES = 1 << 20
 _MOST_WARNINGS = 20
@@ -33,9 +33,10 @@ class Reader:
         self.readings: list[Reading] = []
 
     def documents(self, label: str, start: int = 0) -> Generator[Document, None, None]:
-        """Bad records come too, with their `problem` set, so that the caller can account for them.
+        """Every document, with progress shown under `label`, and the warnings at the end.
 
-        The first `start` are read but not given, so that `readings` is whole after a resume too.
+        Bad records come too, with their `problem` set, so that the caller can account for them.
+        The first `start` documents are read but not given, so that `readings` is whole after a resume too.
         """
         total = sum(file.stat().st_size for file in self._files)
         shown = count = 0
@@ -62,18 +63,18 @@ class Reader:
             say(warning)
 
     def _about_missing_fields(self) -> Iterator[str]:
-        """A misspelt field beside a right one spoils no record. One that only some files lack is no mistake."""
+        """Warn of a field that every file lacks: beside a right one, a misspelt field would not show otherwise."""
         readings = [reading for reading in self.readings if reading.fields]
         for field in self._settings.fields:
             if readings and all(field in reading.missing_fields for reading in readings):
-                yield f"The first records of no file have --field {field}. Check its spelling."
+                yield f"No file has --field {field} in its first records. Check its spelling."
 
     def each_file(self) -> Iterator[tuple[Reading, Iterator[Document]]]:
-        """Each file, also of an archive, with its documents. What is not wanted of them can be left unread."""
+        """Each file, those inside archives too, with its documents. The caller need not read them to the end."""
         return ((reading, documents) for reading, documents, _, _ in self._each_file())
 
     def _each_file(self) -> Iterator[tuple[Reading, Iterator[Document], InputFile, int]]:
-        """Also the file on disk, and how many bytes those before it have."""
+        """Like `each_file`, with what progress needs: the file on disk, and the bytes of the files before it."""
         self.readings, self._warnings = [], []
         names = _names(self._files)
         crowds = {folder for folder, count in Counter(map(os.path.dirname, names)).items() if count > _CROWD}

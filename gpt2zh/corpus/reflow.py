@@ -21,6 +21,7 @@ _UNFINISHED = re.compile(f"[{HANZI}，、]")
 _SENTENCE_END = re.compile("[。！？；]")
 _PUNCTUATION = re.compile("[，。！？；、,]")
 _NUMBER = "[0-9０-９一二三四五六七八九十百千零〇]+"
+# How list items, numbered articles and headings start.
 _OWN_LINE = re.compile(
     rf"[-*+>#]+ |[|•●◆■※①-⑳]|\d+[.)、．](?!\d)|[（(]{_NUMBER}[）)]|[一二三四五六七八九十]+、"
     rf"|第{_NUMBER}[章节節回卷条條]\s"
@@ -84,6 +85,7 @@ def rejoin(text: str) -> str:
 
 
 def _cut_lines(lines: list[str]) -> list[int]:
+    """The numbers of the lines that a margin may have cut: long enough, and ending in mid-sentence."""
     return [
         number
         for number, line in enumerate(lines[:-1])
@@ -160,6 +162,7 @@ def _find_wrapping(raw_lines: list[str], cut: list[int]) -> _Wrapping | None:
 
 
 def _continues(previous: _Line, line: _Line, wrapping: _Wrapping) -> bool:
+    """Whether `line` belongs to the paragraph of `previous`."""
     if line.blanks_before > wrapping.blanks_before or _NEVER_WRAPPED.match(previous.text):
         return False
     full, broken_off = previous.width >= wrapping.full, _breaks_off(previous.text)
@@ -189,6 +192,7 @@ def _measure(raw_lines: list[str], width: Callable[[str], int]) -> list[_Line]:
 
 
 def _width(text: str) -> int:
+    """In columns: one for ASCII, and two for anything else."""
     return 2 * len(text) - len(text.encode("ascii", "ignore"))
 
 

@@ -1,6 +1,6 @@
-"""Navigation and footer lines, which are known by standing in many documents.
+"""Navigation and footer lines, which are recognised because many documents hold them.
 
-Titles, headings and formulas of law are repeated too. So a line must also read like a site's furniture,
+Titles, headings and formulas of law are repeated too. So a line must also read like a site's navigation,
 or be a longer line at the very start or end of its document.
 """
 
@@ -22,7 +22,7 @@ _WORDS = (
     "阅读原文 阅读全文 查看更多 点击查看 点击进入 相关阅读 相关推荐 猜你喜欢 热门推荐 发表评论 我要评论 字号： 字体："
 )
 # One of those words, or the first two dividers of a menu. Each branch starts with a plain character, for speed.
-_FURNITURE = re.compile(
+_SIGN_OF_NAVIGATION = re.compile(
     "|".join(
         [
             *_WORDS.split(),
@@ -56,11 +56,11 @@ def candidates(text: str) -> list[int]:
 
 
 def count_lines(documents: Iterable[Sequence[int]], settings: RepeatedLineSettings) -> frozenset[int]:
-    """The lines to remove, from each document's `candidates`."""
+    """The hashes of the lines to remove, from each document's `candidates`."""
     counts: Counter[int] = Counter()
     texts: set[int] = set()
     for text, *lines in documents:
-        # The lines of a document that was merely copied are not furniture.
+        # Copies of one document count once, or all of its lines would seem repeated.
         if text not in texts:
             texts.add(text)
             counts.update(lines)
@@ -83,7 +83,7 @@ def strip_repeated(text: str, repeated: frozenset[int]) -> tuple[str, list[str]]
 
 
 def _is_markdown(text: str) -> bool:
-    """Its author wrote all of it, so a line shared with others is part of a form, as in a book of recipes."""
+    """Markdown has no site around it, so a line that many share is part of the text, as in a book of recipes."""
     return text.startswith("# ") or "\n## " in text
 
 
@@ -102,7 +102,7 @@ def _edges(lines: list[str], navigation: set[str], goes: Callable[[str], bool]) 
 
 
 def _navigation(text: str, lines: list[str]) -> list[str]:
-    if not _FURNITURE.search(text):
+    if not _SIGN_OF_NAVIGATION.search(text):
         return []
     found = list(filter(_is_navigation, lines))
     # A menu with an item on each line is known by one of its items.
@@ -113,7 +113,7 @@ def _navigation(text: str, lines: list[str]) -> list[str]:
 
 
 def _is_navigation(line: str) -> bool:
-    return len(line) <= _LONGEST and bool(_FURNITURE.search(line)) and not _CONTENT.match(line)
+    return len(line) <= _LONGEST and bool(_SIGN_OF_NAVIGATION.search(line)) and not _CONTENT.match(line)
 
 
 def _may_go(line: str) -> bool:
@@ -121,5 +121,5 @@ def _may_go(line: str) -> bool:
 
 
 def _key(line: str, navigation: bool) -> int:
-    """The last bit tells navigation, which needs fewer documents."""
+    """The line's hash. Its last bit is set for navigation, which is removed when fewer documents hold it."""
     return xxhash.xxh3_64_intdigest(line.encode()) & ~1 | navigation

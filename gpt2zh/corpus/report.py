@@ -32,6 +32,7 @@ class Report:
     unfinished: dict[str, int] = field(default_factory=dict)
 
     def add(self, document: Document, parts: Sequence[Part]) -> None:
+        """A text that was read in several parts counts as one document, when its last part comes."""
         if (counts := self.sources.get(document.source)) is None:
             counts = self.sources[document.source] = _no_counts()
         for part in parts:

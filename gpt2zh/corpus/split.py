@@ -27,6 +27,7 @@ def split_text(text: str, limit: int) -> Iterator[str]:
 
 
 def best_cut(text: str, earliest: int, latest: int) -> int:
+    """Just after the last ending of the best kind between those places, or at `latest` if there is none."""
     for endings in _ENDINGS:
         found = ((text.rfind(ending, earliest, latest), ending) for ending in endings)
         if stop := max((at + len(ending) for at, ending in found if at >= 0), default=0):
@@ -35,7 +36,7 @@ def best_cut(text: str, earliest: int, latest: int) -> int:
 
 
 def _outside_code(text: str, start: int, stop: int, limit: int) -> int:
-    """Half a fenced block would be taken for prose."""
+    """Move a cut out of fenced code where the limit allows, since half a block would be taken for prose."""
     if text.find("```", start, stop) >= 0:
         for block in FENCED_CODE.finditer(text, start, stop + limit):
             if block.start() < stop < block.end():

@@ -21,7 +21,7 @@ class Source:
     name: str
     """What its metrics are called."""
     share: Fraction
-    """Of the training samples."""
+    """Its share of the training samples."""
     train: TokenStream
     val: TokenStream
 
@@ -71,6 +71,8 @@ def folders_and_weights(path: str | Path | Sequence[str]) -> list[tuple[Path, Fr
 
 
 def _entry(text: str) -> tuple[Path, Fraction | None]:
+    """Parse FOLDER or FOLDER:WEIGHT. A name that exists is a folder, whatever separators it holds."""
+
     def folder(name: str) -> Path:
         return Path(os.path.expanduser(name.strip("\"'") if not os.path.exists(name) else name))
 

@@ -42,7 +42,7 @@ def whole_windows(stream: TokenStream, block_size: int) -> int:
 
 
 class TrainingSamples:
-    """The stream cut into windows, shuffled anew each epoch. A row is block_size + 1 ids."""
+    """The stream cut into windows, shuffled anew each epoch. A row is block_size + 1 ids: inputs and last target."""
 
     def __init__(self, stream: TokenStream, block_size: int, seed: int) -> None:
         self._stream, self._block_size, self._seed = stream, block_size, seed

@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_BOOKMARKS = 5
 
 
 class _Encoded(NamedTuple):
-    """A batch of pieces."""
+    """What a worker makes of a batch: each split's ids, and counts of pieces, ended documents and unknown tokens."""
 
     pieces: int
     ids: dict[Split, NDArray[Any]]
@@ -61,7 +61,7 @@ def pack(
     settings = {
         "tokenizer": tokenizer.fingerprint,
         "val_fraction": val_fraction,
-        # They come first among the inputs.
+        # How many of the inputs, from the first on, are held out.
         "val_files": len(val_files),
         "reading": (reading or ReadSettings()).model_dump(),
         "shard_tokens": shard_tokens,
@@ -87,21 +87,21 @@ def pack(
     if unknown := results["unknown_tokens"]:
         share = unknown / sum(results[split]["tokens"] for split in SPLITS)
         say(
-            f"warning: {unknown:,} tokens ({share:.2%}) are the unknown one, and their text is lost. "
+            f"warning: {unknown:,} tokens ({share:.2%}) are the unknown token, and their text is lost. "
             "`gpt2zh tokenizer compare` shows which characters this tokenizer lacks."
         )
     return read_manifest(out, "shards")
 
 
 def _find_files(corpus: Sequence[str | Path], val: Sequence[str | Path], out: Path) -> tuple[list[Path], list[Path]]:
-    """For training and for validation. A held-out file may lie in a folder of the corpus."""
+    """The files for training, and those for validation. A held-out file may lie in a folder of the corpus."""
     files = find_files(corpus, out)
     if not val:
         return files, []
     val_files = find_files(val, out)
     held_out = {file.resolve() for file in val_files}
     if train_files := [file for file in files if file.resolve() not in held_out]:
-        # A glob that the shell expanded gives --val its first file only, which should show.
+        # A glob that the shell expanded gives --val only its first file, and this count lets the user notice.
         say(f"Holding out {len(val_files):,} of {len(val_files) + len(train_files):,} files.")
         return train_files, val_files
     raise UserError("--val names every file of the corpus, so none is left to train on. Hold out fewer.")

@@ -43,7 +43,7 @@ class TokenStream:
         return ids
 
     def _read_shard(self, shard: int, start: int, count: int) -> NDArray[Any]:
-        """A map for this read alone: one that lasted would hold a file handle, and every page that it had touched."""
+        """Maps the file for this read alone. A lasting map would hold a file handle, and every page it had touched."""
         file, width = self._files[shard], self._dtype.itemsize
         # Packing into the same folder again would otherwise swap a running job's data unnoticed.
         if file.stat().st_size != (self._starts[shard + 1] - self._starts[shard]) * width:

@@ -1,1 +1,5 @@
-"""Text to ids and back: one interface, and a file for each kind."""
+"""Text to ids and back: one interface (base.py), and a file for each kind.
+
+store.py saves and loads any of them. foreign.py reads other people's files, with merges.py and tiktoken.py.
+train.py, compare.py and export.py are the three commands.
+"""

@@ -26,6 +26,7 @@ class ByteBpeTokenizer(HuggingFaceTokenizer):
 
 
 def byte_level(model: models.BPE) -> tokenizers.Tokenizer:
+    """A tokenizer that runs `model` on bytes, with GPT-2's split into words."""
     tokenizer = tokenizers.Tokenizer(model)
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()

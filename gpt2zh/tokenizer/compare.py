@@ -47,7 +47,7 @@ def compare(sources: Sequence[str], corpus: Sequence[str | Path], reading: ReadS
 
 
 def _load(source: str, *, may_be_text: bool) -> Tokenizer:
-    """After `--text *.txt`, a shell puts all files but the first among the tokenizers."""
+    """Explains a likely mistake: after `--text *.txt`, a shell puts all files but the first among the tokenizers."""
     try:
         return load_tokenizer(source)
     except UserError as error:
@@ -119,7 +119,7 @@ def _a_sentence(texts: Sequence[str]) -> str:
 
 
 def _cut(tokenizer: Tokenizer, pieces: list[bytes], sentence: str) -> list[str]:
-    """Bytes that are only part of a character show as \\xe4."""
+    """The sentence's tokens as text. Bytes that are only part of a character show as \\xe4."""
     return [
         pieces[token].decode(errors="backslashreplace") or tokenizer.decode([token]).strip()
         for token in tokenizer.encode(sentence)

@@ -51,7 +51,7 @@ def export_tokenizer(tokenizer: Tokenizer, out: Path, corpus: Sequence[str | Pat
 
 
 def write_for_transformers(tokenizer: Tokenizer, folder: Path, **settings: object) -> None:
-    """`settings` are added to tokenizer_config.json."""
+    """Write tokenizer.json and tokenizer_config.json, and add `settings` to the second."""
     names = tokenizer.token_names()
     roles = {"bos": tokenizer.start_id, "eos": tokenizer.eos_id, "unk": tokenizer.unk_id}
     # Naming a token makes it special, which a newline that starts documents must not become.
@@ -69,7 +69,7 @@ def write_for_transformers(tokenizer: Tokenizer, folder: Path, **settings: objec
 
 
 def _write_plain(spec: dict[str, Any], tokenizer: Tokenizer, folder: Path) -> list[str]:
-    """The older form, for the kinds that have one."""
+    """Write the older form, for the kinds that have one, and return its files' names."""
     if spec["model"]["type"] == "BPE":
         write_merges(spec, folder)
         return [VOCAB, MERGES]
@@ -81,7 +81,7 @@ def _write_plain(spec: dict[str, Any], tokenizer: Tokenizer, folder: Path) -> li
 
 
 def _made_up_texts(tokenizer: Tokenizer) -> list[str]:
-    """Every piece at least once, beside random others."""
+    """Texts that hold every piece, each beside random others."""
     pieces = tokenizer.pieces()
     random.Random(0).shuffle(pieces)
     texts = (b"".join(pieces[start::_MADE_UP_TEXTS]).decode(errors="ignore") for start in range(_MADE_UP_TEXTS))

@@ -37,7 +37,11 @@ def main_file(folder: Path) -> Path:
 
 
 def read_foreign(file: Path, *, as_trained: bool = False) -> Tokenizer:
-    """With `as_trained`, or beside a GPT's config.json, a BERT vocabulary gives just the ids that BERT's code does."""
+    """Read a tokenizer in any of the `FORMS`, with the settings in the files beside it.
+
+    A BERT vocabulary gets stand-ins for what it lacks, except where a model was trained without them:
+    with `as_trained`, or beside a GPT's config.json.
+    """
     try:
         if file.stat().st_size > _LARGEST_BYTES:
             raise ValueError("it is far larger than any vocabulary")
@@ -70,6 +74,7 @@ def _read_backend(file: Path) -> tokenizers.Tokenizer:
 
 
 def _adopt(backend: tokenizers.Tokenizer, folder: Path, as_trained: bool) -> Tokenizer:
+    """Apply transformers' settings in `folder` to `backend`, and wrap it in the class for its kind."""
     config: dict[str, Any] = {}
     for name in _SETTINGS_FILES:
         config |= _json(folder / name) if (folder / name).is_file() else {}
@@ -88,7 +93,7 @@ def _adopt(backend: tokenizers.Tokenizer, folder: Path, as_trained: bool) -> Tok
 
 
 def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, config: dict[str, Any]) -> None:
-    """transformers keeps the tokens that were added to a vocabulary in files beside it."""
+    """Add the tokens that transformers keeps in files beside a vocabulary, each with the id that it has there."""
     file = folder / "added_tokens.json"
     added = {token: {"content": name} for name, token in _vocabulary(_json(file)).items()} if file.is_file() else {}
     try:
@@ -111,7 +116,7 @@ def _token_named(backend: tokenizers.Tokenizer, entry: object) -> str | None:
 
 
 def _is_beside_a_gpt(file: Path) -> bool:
-    """Text packed with a model's tokenizer must fit that model."""
+    """Whether `file` lies in a GPT's folder. Text that is packed with it must then get the ids that the model knows."""
     try:
         config = _json(file.with_name("config.json"))
     except (OSError, ValueError):

@@ -70,6 +70,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return cls(backend.to_str().encode())
 
     def _is_filler(self, name: str) -> bool:
+        """Whether this entry only takes up an id, and stands for no text."""
         return not name
 
     def _encode_batch(self, texts: list[str], threaded: bool) -> list[list[int]]:
@@ -91,6 +92,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return pieces
 
     def _spell(self, names: list[str]) -> list[bytes]:
+        """The UTF-8 that each entry of the vocabulary stands for."""
         model = self._spec["model"]
         if "▁" in json.dumps([self._spec[part] for part in ("pre_tokenizer", "decoder")], ensure_ascii=False):
             names = [name.replace("▁", " ") for name in names]
@@ -133,5 +135,5 @@ def _roles(backend: tokenizers.Tokenizer) -> tuple[str | None, str | None]:
 
 
 def _one_word() -> tokenizers.Encoding:
-    """Its only token has no name, which tells it from those that a template adds."""
+    """An encoding to try a template on. Its one token has no name, which tells it from those that are added."""
     return tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, "")).encode("a")

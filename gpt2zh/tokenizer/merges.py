@@ -53,7 +53,7 @@ def _of_characters(vocabulary: dict[str, int], merges: list[tuple[str, str]]) ->
 
 
 def write_merges(spec: dict[str, Any], folder: Path) -> None:
-    """`spec` is a BPE's tokenizer.json. A space parts the two halves of a merge, so those in pieces are marks."""
+    """`spec` is a BPE's tokenizer.json. A space parts the halves of a merge, so one inside a piece is written as ▁."""
     vocabulary = {name.replace(" ", SPACE_MARK): token for name, token in spec["model"]["vocab"].items()}
     vocabulary |= {token["content"]: token["id"] for token in spec["added_tokens"]}
     lines = [" ".join(half.replace(" ", SPACE_MARK) for half in pair) for pair in spec["model"]["merges"]]

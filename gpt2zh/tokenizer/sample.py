@@ -17,7 +17,7 @@ _LEAST_BYTES = 64
 
 class Sample(NamedTuple):
     texts: list[str]
-    # Of the whole corpus.
+    # How many the whole corpus has.
     characters: int
 
 

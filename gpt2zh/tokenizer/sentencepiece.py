@@ -143,7 +143,10 @@ def train_sentencepiece(
 
 
 def _coverage(texts: list[str], vocab_size: int) -> float:
-    """Rare hanzi would crowd the words out of a small vocabulary, so characters get about half of it."""
+    """The share of the text whose characters get a piece each.
+
+    Rare hanzi would crowd the words out of a small vocabulary, so characters get about half of it.
+    """
     counts = count_learnable_characters(texts)
     room = max(vocab_size - FIXED_PIECES, 0) // 2
     covered = sum(count for _, count in counts.most_common(room)) / max(counts.total(), 1)

@@ -14,12 +14,12 @@ SPACE_MARK = "▁"
 # The types of piece that stand for text, and those that stand for none. Bytes are a third kind.
 _IN_TEXT = (Piece.NORMAL, Piece.USER_DEFINED)
 SPECIAL = (Piece.UNKNOWN, Piece.CONTROL, Piece.UNUSED)
-# A unigram model would otherwise find `</s>` or `<0x41>` in text that spells it.
+# The score of special and byte pieces. A unigram model would otherwise find `</s>` or `<0x41>` in text that spells it.
 _NEVER = -1e4
 
 
 def piece_name(piece: Any) -> str:
-    """With real spaces, so that a literal mark in the text is not taken for one."""
+    """The piece with real spaces in place of ▁, so that a literal ▁ in the text is not taken for a space."""
     return piece.piece.replace(SPACE_MARK, " ") if piece.type in _IN_TEXT else piece.piece
 
 

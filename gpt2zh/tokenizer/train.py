@@ -25,7 +25,7 @@ from gpt2zh.tokenizer.wordpiece import train_wordpiece
 class _Trainer(NamedTuple):
     # Gives the size nearest to the one asked for that the text allows.
     train: Callable[[list[str], int], Tokenizer]
-    # What it learns from in a few minutes, and well within 4 GB of memory.
+    # The default sample: as much as it learns from in a few minutes, and well within 4 GB of memory.
     sample_mb: int
 
 
@@ -71,6 +71,7 @@ def train_tokenizer(
 
 
 def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
+    """A tokenizer of exactly `vocab_size` pieces, or an error that names a size which works."""
     size = vocab_size
     if size is None or not 0 < size <= _LARGEST_SIZE:
         alphabet = len(common_characters(sample.texts, COVERAGE))
@@ -78,7 +79,7 @@ def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
     tokenizer = TRAINERS[kind].train(sample.texts, size)
     if vocab_size is None or vocab_size == tokenizer.vocab_size:
         return tokenizer
-    # A smaller size can change which pieces there are, so the one to advise is tried first.
+    # Asking for a smaller size can change which pieces there are, so try the size before advising it.
     tried = size
     while tokenizer.vocab_size < tried:
         tried = tokenizer.vocab_size
@@ -89,7 +90,7 @@ def _train(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
         raise UserError(
             f"{size} pieces cannot hold this text's characters. Use --vocab-size {tokenizer.vocab_size} or more."
         )
-    raise UserError(f"This text has too little for {size} pieces. Use --vocab-size {tokenizer.vocab_size} or less.")
+    raise UserError(f"There is too little text for {size} pieces. Use --vocab-size {tokenizer.vocab_size} or less.")
 
 
 def _train_in_thread(kind: str, sample: Sample, vocab_size: int | None) -> Tokenizer:
@@ -104,7 +105,7 @@ def _train_in_thread(kind: str, sample: Sample, vocab_size: int | None) -> Token
 
     threading.Thread(target=work, daemon=True).start()
     started = time.monotonic()
-    doing = f"learn from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
+    doing = f"learning from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
     try:
         while not wait([result], _SECONDS_BETWEEN_LINES).done:
             say(f"{doing}  {timedelta(seconds=round(time.monotonic() - started))} so far")
@@ -117,7 +118,10 @@ def _train_in_thread(kind: str, sample: Sample, vocab_size: int | None) -> Token
 
 
 def suitable_size(characters: int, alphabet: int) -> int:
-    """Grows about as the square root of the text, since a piece must be seen often to be learnt."""
+    """A vocabulary size for a corpus of that many characters, of which `alphabet` different ones are common.
+
+    It grows about as the square root of the text, since a piece must be seen often to be learnt.
+    """
     ideal = 2048 * (characters / 1e6) ** 0.46
     usual = min(_USUAL_SIZES, key=lambda size: abs(math.log(size / ideal)))
     # Room for every common character, and for some words too.

@@ -109,6 +109,7 @@ def train_wordpiece(texts: Sequence[str], vocab_size: int) -> WordPieceTokenizer
     learner = bert(SPECIALS)
     learner.normalizer = normalizers.BertNormalizer(lowercase=False)
     alphabet = sorted(set(learner.normalizer.normalize_str(common)) - {" "})
+    # The letters that can go on a word, and so need a ## piece too.
     joins = [letter for letter in alphabet if len(_words(learner, f"a{letter}")) == 1]
     trainer = trainers.WordPieceTrainer(
         vocab_size=vocab_size,

@@ -245,6 +245,6 @@ assert not {"torch", "deepspeed"} & sys.modules.keys()
 def test_text_that_the_tokenizer_loses_is_counted(tmp_path, tokenizer, capsys):
     corpus = write_corpus(tmp_path, ["山水", "山风水云水"])
     assert pack(corpus, tokenizer_from_characters("山水"), tmp_path / "lossy")["unknown_tokens"] == 2
-    assert "2 tokens (22.22%) are the unknown one" in capsys.readouterr().err
+    assert "2 tokens (22.22%) are the unknown token" in capsys.readouterr().err
     assert pack(corpus, tokenizer, tmp_path / "lossless")["unknown_tokens"] == 0
     assert "unknown" not in capsys.readouterr().err

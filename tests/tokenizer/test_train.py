@@ -136,7 +136,7 @@ def test_slow_training_says_that_it_goes_on(corpus, tmp_path, monkeypatch, capsy
     monkeypatch.setitem(TRAINERS, "char", real._replace(train=lambda *given: time.sleep(0.1) or real.train(*given)))
     monkeypatch.setattr(train, "_SECONDS_BETWEEN_LINES", 0.02)
     train_tokenizer(corpus, tmp_path / "out", kind="char")
-    assert re.search(r"learn from [\d,]+ of [\d,]+ characters  0:00:\d\d so far", capsys.readouterr().err)
+    assert re.search(r"learning from [\d,]+ of [\d,]+ characters  0:00:\d\d so far", capsys.readouterr().err)
 
 
 def test_a_large_corpus_is_sampled_from_end_to_end_and_a_small_one_is_whole():

@@ -52,7 +52,7 @@ _NOT_TEXT = {
 
 
 class InputFile(io.BufferedReader):
-    """A file on disk, with an account of what has come out of it."""
+    """A file on disk. It counts the bytes read from it and unpacked from those, for progress and the ratio limit."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))
@@ -111,7 +111,7 @@ class Stream:
 
     @contextmanager
     def seekable(self) -> Iterator[Any]:
-        """For zip and Parquet, whose index is at the end."""
+        """The file itself or a temporary copy, for zip and Parquet, whose index is at the end."""
         if self._inner is self.file:
             yield self.file
             return
@@ -143,6 +143,7 @@ def unpack(stream: Stream, name: str, layers: int = 0) -> Members:
 
 
 def _members(stream: Stream, name: str) -> Members | None:
+    """The files inside `stream`, or None if it is no container."""
     if stream.start[257:263] in (b"ustar\0", b"ustar "):
         return _tar_members(stream, name)
     if stream.start.startswith((b"PK\x03\x04", b"PK\x05\x06")):

@@ -32,7 +32,7 @@ _LONGEST_REALIGNED = 10_000
 
 
 def decode_chunks(read: Callable[[int], bytes], reading: Reading, named: str | None) -> Iterator[str]:
-    """Fills in `reading` as it learns the encoding and meets bad bytes."""
+    """Fills in `reading` as it learns the encoding and meets bad bytes. `named` is the user's --encoding."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     for number, text in enumerate(_decoded(iter(lambda: read(CHUNK_BYTES), b""), reading, named)):
         yield newlines.decode(text if number else text.removeprefix("\ufeff"))

@@ -28,27 +28,44 @@ class Table(NamedTuple):
     first_line: int
 
 
+class _Candidate(NamedTuple):
+    """What one delimiter makes of a file. The first three fields rank it against the others."""
+
+    has_known_names: bool
+    has_header: bool
+    # The share of rows that have the table's width.
+    fit: float
+    table: Table
+
+
 class _Row(NamedTuple):
     line: int
     raw: str
+    # None where the quotes do not match or, with no `raw`, where the line is too long.
     cells: list[str] | None
 
 
 def find_table(text: Text, claimed: str | None, given: Sequence[str]) -> Table | None:
-    """Verse has a comma in every line too, so rows of one width are not enough. `claimed` is csv, tsv or None."""
+    """The table that `text` is, if it is one. Rows of one width are not enough: verse has a comma in every line.
+
+    `claimed` is "csv" or "tsv" where the file's name or --layout says so. `given` are the user's fields.
+    """
     lines = text.head_lines(2000)
     if not text.is_short or len(lines) == 2000:  # The last of them may be inside a cell.
         quotes = itertools.accumulate(line.count('"') for line in lines)
         lines = lines[: max((number for number, count in enumerate(quotes, 1) if count % 2 == 0), default=1)]
     known = KNOWN_NAMES | set(map(name_of, given))
-    tables = [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed, known))]
-    if tables:
-        return max(tables, key=lambda found: found[0])[1]
+    if candidates := [found for delimiter in _DELIMITERS if (found := _as_table(lines, delimiter, claimed, known))]:
+        return max(candidates, key=lambda found: (found.has_known_names, found.has_header, found.fit)).table
+    return _single_column(lines, claimed, given)
+
+
+def _single_column(lines: list[str], claimed: str | None, given: Sequence[str]) -> Table | None:
+    """One column has no delimiter to show, so its header must tell, or else its quotes and the file's name."""
     name = lines[0].strip().strip('"')
     delimiter = "\t" if claimed == "tsv" else ","
     if name in given or (name_of(name) in TEXT_NAMES and (claimed or (name.islower() and len(name) > 1))):
         return Table(delimiter, [name], 2)
-    # One column has no delimiter to show, so its quotes and the file's name must tell.
     rows = _first_rows(lines, delimiter) if claimed and any(line.startswith('"') for line in lines) else []
     if rows and all(len(cells) == 1 for _, cells in rows):
         (line, cells), *body = rows
@@ -58,10 +75,7 @@ def find_table(text: Text, claimed: str | None, given: Sequence[str]) -> Table |
     return None
 
 
-def _as_table(
-    lines: list[str], delimiter: str, claimed: str | None, known: frozenset[str]
-) -> tuple[tuple[bool, bool, float], Table] | None:
-    """With how sure it is."""
+def _as_table(lines: list[str], delimiter: str, claimed: str | None, known: frozenset[str]) -> _Candidate | None:
     if not any(delimiter in line for line in lines[: 2 * _ROWS_ABOVE_HEADER]):
         return None
     if not (rows := _first_rows(lines, delimiter)):
@@ -75,7 +89,8 @@ def _as_table(
             is_whole = claimed or (fit >= 0.5 and not index and delimiter != "|") or (fit >= 0.9 and all(cells))
             is_regular = fit >= 0.5 if claimed else fit >= 0.9 and not any(cell[:1] == " " for cell in cells)
             if is_whole and (is_known or (is_regular and _is_header(cells, body))):
-                return (is_known, True, fit), Table(delimiter, _distinct(cells), line + 1)
+                return _Candidate(is_known, True, fit, Table(delimiter, _distinct(cells), line + 1))
+    # Without a header, it takes a column of numbers, tabs between filled cells, or the file's name.
     width, count = Counter(len(cells) for _, cells in rows).most_common(1)[0]
     fit = count / len(rows)
     columns = list(zip(*(cells for _, cells in rows if len(cells) == width), strict=True))
@@ -83,7 +98,7 @@ def _as_table(
     is_tabbed = delimiter == "\t" and sum(all(map(str.strip, column)) for column in columns) > 1
     is_evident = len(rows) > 2 and fit >= 0.9 and (has_labels or is_tabbed)
     if width > 1 and (is_evident or (fit >= 0.8 and claimed == ("tsv" if delimiter == "\t" else "csv"))):
-        return (False, False, fit), Table(delimiter, [str(number + 1) for number in range(width)], 1)
+        return _Candidate(False, False, fit, Table(delimiter, [str(number + 1) for number in range(width)], 1))
     return None
 
 
@@ -104,6 +119,7 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
 
 
 def _distinct(names: list[str]) -> list[str]:
+    """A column whose name is empty or taken gets its number."""
     names = [name.strip() for name in names]
     return [name if name and name not in names[:index] else str(index + 1) for index, name in enumerate(names)]
 
@@ -136,6 +152,8 @@ def read_table(text: Text, table: Table, given: Sequence[str], reading: Reading)
 def _rows(lines: Iterator[str | None], delimiter: str, width: int | None, number: int = 1) -> Iterator[_Row]:
     """The rows that are not blank. A stray quote costs its own line, and not those that it would swallow."""
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARACTERS))
+    # The lines that the row in hand has taken, and those to read again after a stray quote took them.
+    # A line that is too long is None, and the end of the file is "".
     again: deque[str | None] = deque()
     taken: list[str | None] = []
 

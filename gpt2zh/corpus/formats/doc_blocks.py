@@ -36,7 +36,7 @@ def read_doc_blocks(text: Text, given: Sequence[str], reading: Reading) -> Itera
 
 
 def _blocks(chunks: Iterator[str]) -> Iterator[Record]:
-    """What each one has between its tags."""
+    """What each block has between <doc> and </doc>."""
     for block in cut_whole(chunks, _BETWEEN):
         raw = block.text.rstrip()
         if block.problem:
@@ -51,7 +51,7 @@ def _blocks(chunks: Iterator[str]) -> Iterator[Record]:
 
 
 def _fields(inside: str) -> dict[str, str]:
-    """Empty unless the block is made of fields alone."""
+    """A block's `<name>text</name>` fields, or nothing unless it is made of those alone."""
     found, at = {}, 0
     while match := _FIELD.match(inside, at):
         found[match[1]], at = match[2].replace(_SOGOU_BREAK, "\n"), match.end()

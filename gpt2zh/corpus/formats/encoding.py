@@ -8,10 +8,11 @@ from gpt2zh.corpus.document import Unreadable
 from gpt2zh.corpus.formats.surprise import bits, has_chinese, is_chinese, is_text
 from gpt2zh.errors import UserError
 
+# The encodings that are detected: narrow ones, in which ASCII is itself, and wide ones.
 NARROW = ("utf-8", "gb18030", "big5")
 _WIDE_NAMES = ("utf-16", "utf-32")
 _WIDE = ("utf-16-le", "utf-16-be")
-# A reading is sure when it is 2 ** SURE_BITS times likelier than any other.
+# An encoding is sure when its text is 2 ** SURE_BITS times likelier than any other's.
 SURE_BITS = 12
 # The short one nearly always settles it, and a corpus may have a million files.
 _SAMPLE_BYTES, _LONG_SAMPLE_BYTES = 1 << 10, 1 << 15
@@ -41,6 +42,7 @@ _MARK = "gpt2zh.mark"
 
 
 def _mark(error: UnicodeError) -> tuple[str, int]:
+    """A codec's error handler, which puts a BAD_BYTE for each byte that does not decode."""
     assert isinstance(error, UnicodeDecodeError)
     start = error.start
     if error.encoding == "cp950":  # Windows' Big5 lacks Hong Kong's characters.
@@ -68,7 +70,7 @@ def new_decoder(encoding: str) -> codecs.IncrementalDecoder:
 
 
 def decode_name(name: bytes) -> str:
-    """A file's name, which is too short to ask about."""
+    """A file's name in its likeliest encoding, sure or not: a wrong guess costs no text."""
     text = decode(name, "utf-8")
     if BAD_BYTE.search(text):
         text = decode(name, min(NARROW, key=lambda encoding: _cost(name, encoding)))
@@ -76,7 +78,7 @@ def decode_name(name: bytes) -> str:
 
 
 def family_of(encoding: str) -> str:
-    """Files said to be GBK or GB2312 often use GB18030, which holds both."""
+    """The widest encoding of that family: files said to be GBK or GB2312 often use GB18030, which holds both."""
     try:
         b"\0\0\0\0".decode(encoding, _MARK)
     except (LookupError, ValueError):
@@ -86,7 +88,7 @@ def family_of(encoding: str) -> str:
 
 
 def encoding_of_start(data: bytes, named: str | None) -> str | None:
-    """What only a file's start can show: a byte order mark, a wide encoding, or that it is not text."""
+    """The encoding, if a byte order mark or wide characters show it. Raises if the file is not text at all."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return encoding
@@ -134,6 +136,7 @@ def narrow_encoding(data: bytes, named: str | None) -> str:
 
 
 def likeliest(data: bytes, encodings: Sequence[str], margin: float) -> str | None:
+    """The encoding whose text costs the fewest bits, if it leads the next by `margin` bits."""
     (best, encoding), (second, _), *_ = sorted((_cost(data, encoding), encoding) for encoding in encodings)
     return encoding if second - best >= margin else None
 
@@ -161,6 +164,7 @@ def _may_be_gb(sample: bytes) -> bool:
 
 
 def _declared(data: bytes) -> str | None:
+    """The encoding that an HTML or XML header names."""
     try:
         declared = family_of(match[1].decode()) if (match := _DECLARED.search(data, 0, 4096)) else None
     except UserError:

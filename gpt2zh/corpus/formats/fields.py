@@ -35,7 +35,7 @@ def parse_path(field: str) -> FieldPath:
 
 
 def name_of(key: str) -> str:
-    """新闻标题 and article_title are titles too."""
+    """The key as it would stand among the known names. 新闻标题 and article_title are titles too."""
     name = key.strip().lower()
     return "title" if name.endswith(("标题", "標題", "_title")) and name not in _TITLES else name
 
@@ -46,7 +46,10 @@ def weight(value: Any) -> int:
 
 
 def choose(records: Sequence[Any], *, guess: bool = True) -> list[FieldPath]:
-    """The field with the text, and the title and lead that go with it. Without `guess`, only by a known name."""
+    """The field with the text, and the title, lead and answer that go with it, in the order to join them.
+
+    The text is under a known name or else, with `guess`, where there is the most prose.
+    """
     weights: Counter[FieldPath] = Counter()
     prose_like = set()
     for path, text in _leaves(list(records)):
@@ -70,6 +73,7 @@ def choose(records: Sequence[Any], *, guess: bool = True) -> list[FieldPath]:
     is_page = any(isinstance(record, dict) and _PAGE_METADATA & record.keys() for record in records)
 
     def along_the_way(names: list[str]) -> list[FieldPath]:
+        """The fields with those names in the object that holds the text, and in the objects around that."""
         beside = (path for path in weights if path[:-1] == main[: len(path) - 1] and len(path) <= len(main))
         found = (path for path in beside if name_of(path[-1]) in names)
         return sorted(found, key=lambda path: (len(path), names.index(name_of(path[-1]))))
@@ -89,6 +93,7 @@ def describe(path: FieldPath, records: Sequence[Any]) -> str:
 
 
 def offer(records: Sequence[Any]) -> str:
+    """For a message: the fields that --field could name."""
     paths = list(dict.fromkeys(path for path, _ in _leaves(list(records)) if path))[:12]
     names = ", ".join(describe(path, records) for path in paths)
     return f"Choose with --field from its fields: {names}" if paths else "None of its fields is a string"
@@ -121,6 +126,7 @@ def select(value: Any, tree: Tree, texts: list[str]) -> None:
 
 
 def flatten(values: list[Any]) -> Iterator[Any]:
+    """The items of lists within lists, however deep."""
     stack = [iter(values)]
     while stack:
         for value in stack[-1]:

@@ -15,7 +15,7 @@ PIECE_CHARACTERS = 1 << 18
 MOST_NESTING = 500
 # More than any number, literal or escaped pair needs.
 _MARGIN = 100
-# With comment lines, a chat's code fences, and the byte order marks of files that were joined.
+# White space, with comment lines, a chat's code fences, and the byte order marks of files that were joined.
 SPACE = re.compile(r"[ \n\t\r\ufeff\0\x1a]*(?:(?://|```)[^\n]*\s*)*")
 # Crawlers write NaN and raw tabs, and this takes both.
 _scan = json.JSONDecoder(strict=False).scan_once  # type: ignore[attr-defined]
@@ -37,7 +37,7 @@ class TooDeep(Invalid):
 
 
 class Big(Exception):
-    """Step into this value instead."""
+    """The value is too long to parse whole: step into it instead."""
 
 
 class Cursor:
@@ -79,7 +79,7 @@ class Cursor:
         self._at = match.end() if match else len(self._text)
 
     def value(self, *, stay: bool = False) -> Any:
-        """The value that `peek` found. The cursor stays where it is if this raises."""
+        """Parse the value that `peek` found. The cursor moves past it, unless this raises or is told to `stay`."""
         while True:
             try:
                 value, end = _scan(self._text, self._at)
@@ -138,7 +138,7 @@ class Cursor:
         self.step()
 
     def string_pieces(self) -> Iterator[str]:
-        """A string of any length."""
+        """The string that `peek` found, in pieces, so that it may have any length."""
         self.step()
         while True:
             raw = self.ahead(PIECE_CHARACTERS)
@@ -186,6 +186,8 @@ def start_of_value(text: str) -> Any:
 
 
 def _gather(cursor: Cursor, parent: Any, key: str | None, depth: int) -> None:
+    """Add the next value to `parent`, under `key` or at its end. Of a broken one, add the start and raise."""
+
     def add(value: Any) -> Any:
         if key is None:
             parent.append(value)

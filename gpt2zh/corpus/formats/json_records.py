@@ -27,9 +27,9 @@ _OPENERS: dict[type, str] = {list: "[", dict: "{", str: '"'}
 
 
 class _Place(NamedTuple):
-    """The cursor is at a record."""
+    """Where a record stands in its file."""
 
-    # The keys that lead to it, and how users would write them.
+    # The keys that lead to it, and how users would write them in --field.
     under: FieldPath = ()
     written: str = ""
     in_array: bool = False
@@ -106,6 +106,7 @@ def _places(cursor: Cursor, a_record_each: bool, paths: Sequence[FieldPath]) -> 
 
 
 def _places_in(cursor: Cursor, place: _Place, paths: Sequence[FieldPath]) -> Iterator[_Place]:
+    """The records in the value at the cursor: an array's items, those inside a wrapper object, or the value itself."""
     first = cursor.peek()
     if first == "[":
         item = _Place(place.under, f"{place.written}[]", in_array=True)
@@ -119,7 +120,7 @@ def _places_in(cursor: Cursor, place: _Place, paths: Sequence[FieldPath]) -> Ite
         is_map = len(start) - len(metadata) > 1
         for key in cursor.each_key():
             if key in metadata or (is_named and key not in named) or cursor.peek() not in openers:
-                for _ in _strings(cursor, {}):
+                for _ in _strings(cursor, {}):  # Read past the value, however big.
                     pass
                 continue
             written = ".".join(filter(None, [place.written, "*" if is_map else without_surrogates(key)]))
@@ -154,7 +155,7 @@ def _skip_damage(cursor: Cursor, place: _Place | Invalid) -> None:
 
 
 def _big_record(cursor: Cursor, tree: Tree, line: int) -> Iterator[Record]:
-    """Its fields come in the file's order, since it is too big to hold."""
+    """A record that is too big to hold, in parts. So its fields come in the file's order."""
     problems: list[Invalid] = []
 
     def pieces() -> Iterator[str]:

@@ -10,6 +10,7 @@ from gpt2zh.corpus.formats.json_cursor import SPACE, Big, Cursor, Invalid
 from gpt2zh.corpus.formats.text import Text
 
 _STRING = r'"(?:[^"\\]++|\\.?)*+'
+# The start of an object with a key, of an array of objects or strings, or of arrays nested too deeply to parse.
 _START = re.compile(
     rf"""\{{\s*(?:{_STRING}"\s*:|'\w+'\s*:|\}}\s*(?:\n|\Z))
     | (?:\[\s*)+ (?:\{{\s*["}}] | {_STRING}(?:"\s*,\s*["\[{{\dn] | "\s*\]\s*(?:[,\]\[]|\Z) | \Z) | \]\s*\Z)
@@ -87,14 +88,14 @@ def _shape(value: Any) -> tuple[type, ...]:
 
 
 def _is_an_object_a_line(text: Text) -> bool:
-    """Its first lines may be damaged."""
+    """By most of its first lines, since some may be damaged."""
     lines = [line.strip() for line in text.head_lines(40) if not SPACE.fullmatch(line)]
     objects = sum(line.startswith(('{"', '{ "')) and line.endswith("}") for line in lines)
     return len(lines) > 1 and 2 * objects >= len(lines) and not lines[0].endswith("[") and not lines[0].startswith("[{")
 
 
 def _first_value(head: str) -> tuple[Any, str]:
-    """With the character after it."""
+    """The first value and the character after it, or None if that value is not whole and sound."""
     cursor = Cursor(iter([head]))
     cursor.peek()
     try:

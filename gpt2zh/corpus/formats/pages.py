@@ -22,6 +22,7 @@ _BETWEEN_PAGES = re.compile(r"(?<=</html>)\s{0,100}(?=<!doctype\s|<html[\s>])", 
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 # Not for containers: WeChat's articles are invisible until a script shows them.
 _INVISIBLE = re.compile(r"visibility\s*:\s*hidden", re.IGNORECASE)
+# Ids, classes and roles that name what stands around an article.
 _FURNITURE = re.compile(
     r"(?<![a-z])(?:(?:top|sub|main|site)?(?:nav|navbar|navigation|menu)|(?:bread)?crumbs?|side(?:bar)?|foot(?:er)?"
     r"|copyright|share|related|recommend|ads?|advert\w*|banner|toolbar|login|pager|pagination|toc|editsection"
@@ -39,7 +40,9 @@ class _Box:
     """A block element, and the lines that lie in it."""
 
     tag: str
+    # Its id, classes and role, as lower-case words.
     names: str
+    # Its lines are lines[first:last].
     first: int
     last: int = 0
     children: list["_Box"] = field(default_factory=list)
@@ -48,11 +51,13 @@ class _Box:
 @dataclass
 class _Line:
     text: str
+    # How many of its characters are inside links.
     in_links: int
     tag: str
 
     @property
     def prose(self) -> float:
+        """Its characters outside links, which count for less without a sentence's punctuation."""
         return max(len(self.text) - self.in_links, 0) * (1 if _SENTENCE_MARK.search(self.text) else 0.3)
 
 
@@ -176,7 +181,10 @@ def _furniture(lines: list[_Line], boxes: list[_Box]) -> list[bool]:
 
 
 def _main_box(box: _Box, sums: list[float]) -> _Box:
-    """The innermost box that holds nearly all the prose, and has no paragraph of it as a sibling."""
+    """The innermost box that holds nearly all the prose, and has no paragraph of it as a sibling.
+
+    `sums[n]` is the prose in the lines before line n.
+    """
 
     def prose(box: _Box) -> float:
         return sums[box.last] - sums[box.first]

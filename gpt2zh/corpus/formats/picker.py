@@ -24,6 +24,7 @@ class Picker:
         self.tree = fields.tree_of(paths)
         names = [fields.describe(path, objects) for path in paths]
         self._missing = f"it has no text under {' or '.join(names)}" if names else "it has no field with text"
+        # The usual case, which `records` takes a short cut for: one field at the top of the record.
         self._only = paths[0][0] if len(paths) == 1 and len(paths[0]) == 1 else None
         self._last_key = next(reversed(self.tree), None)
         # SQuAD nests its passages, and each one is a document.
@@ -60,7 +61,7 @@ class Picker:
         return texts
 
     def for_bare_strings(self) -> Tree:
-        """A record that is a string, or a list of them, has no fields to choose from."""
+        """The tree, widened to take a record that is a string or a list of them, and so has no fields."""
         return {**self.tree, None: None}
 
     def _note(self, names: Sequence[str]) -> None:
@@ -74,6 +75,7 @@ def _holds(objects: list[dict[str, Any]], path: FieldPath) -> bool:
 
 
 def _resolve(field: str, objects: Sequence[dict[str, Any]], under: FieldPath) -> FieldPath:
+    """A given field as a path from the record, without the keys of `under` that it starts with."""
     if any(field in record for record in objects):  # A column's name may hold a dot.
         return (field,)
     path = fields.parse_path(field)

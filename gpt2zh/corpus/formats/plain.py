@@ -39,7 +39,7 @@ def read_plain(text: Text, unit: str) -> Iterator[Record]:
 
 
 def choose_unit(text: Text) -> str:
-    """Cutting a book into lines loses more than leaving a list whole, so only clear signs count."""
+    """What one document is. Cutting a book into lines loses more than leaving a list whole, so signs must be clear."""
     headings = len(_SEPARATORS["chapter"].findall("\n" + text.head))
     if headings < 3 or len(_ARTICLE_OF_LAW.findall(text.head)) >= headings:
         return _unit_without_chapters(text)

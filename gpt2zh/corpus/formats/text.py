@@ -29,7 +29,7 @@ def bad_record(raw: str, line: int, problem: str) -> Record:
 
 
 def without_surrogates(text: str) -> str:
-    """Crawlers cut emoji in half, and JSON lets them."""
+    """Replace half a surrogate pair with U+FFFD. Crawlers cut emoji in half, and JSON lets them."""
     try:
         text.encode("utf-16-le")
     except UnicodeEncodeError:
@@ -38,9 +38,10 @@ def without_surrogates(text: str) -> str:
 
 
 class Text:
-    """Its head can be looked at, and then all of it read once."""
+    """A file's text. Its `head` can be looked at, and then all of it read once, from `chunks`."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
+        # A short text is all in its head.
         self.head, self.is_short = "", False
         self._rest = filter(None, chunks)
         self._first: list[str] = []
@@ -58,6 +59,7 @@ class Text:
         return itertools.chain(self._first, self._rest)
 
     def head_lines(self, most: int) -> list[str]:
+        """The first lines, without one that the end of the head cuts, unless that is the only one."""
         lines = self.head.split("\n", most)
         return lines if self.is_short and len(lines) <= most else lines[:-1] or lines
 
@@ -81,6 +83,7 @@ def in_parts(pieces: Iterable[str], line: int) -> Iterator[Record]:
 
 def cut(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
     """The texts between matches of `separator`, less the blank ones."""
+    # A text is open when parts of it have been given, and its last part is yet to come.
     text, line, searched, is_open = "", 1, 0, False
     for chunk in itertools.chain(chunks, [""]):
         text += chunk
@@ -108,7 +111,7 @@ def cut(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
 
 
 def cut_whole(chunks: Iterator[str], separator: re.Pattern[str]) -> Iterator[Record]:
-    """Like `cut`, for what is parsed in one piece."""
+    """Like `cut`, but each text comes whole, or as a bad record if it is too long for that."""
     parts = cut(chunks, separator)
     for first in parts:
         part, pieces, size = first, [first.text], len(first.text)
