@@ -13,6 +13,9 @@ _STRETCHES_SHOWN = 5
 def evaluate(
     model: Model,
     corpus: Annotated[list[str] | None, Argument(metavar="CORPUS...", help="Files, folders or globs.")] = None,
+    validation: Annotated[
+        str | None, Option(metavar="DATA", help="Score the text that this packed folder, or this run's, holds out.")
+    ] = None,
     stride: Annotated[
         int | None, Option(min=1, help="Tokens that the window moves by.", show_default="half the context")
     ] = None,
@@ -32,6 +35,8 @@ def evaluate(
 ) -> None:
     """Score a model on text and on minimal pairs, and see what it has learnt by heart.
 
+    Given a run and nothing else, it scores the run's own validation text, source by source.
+
     Example: gpt2zh eval runs/mine held_out/ --pairs pairs.jsonl --memorisation runs/mine
     """
     from gpt2zh.corpus.read import ReadSettings
@@ -39,7 +44,7 @@ def evaluate(
     from gpt2zh.workflows import evaluate as workflow
 
     reading = build(ReadSettings, given(fields, encoding, layout, document_per))
-    checks = workflow.Checks(corpus or [], reading, stride, limit, pairs, memorisation, prompts, samples)
+    checks = workflow.Checks(corpus or [], validation, reading, stride, limit, pairs, memorisation, prompts, samples)
     results = workflow.evaluate(model, checks, precision)
     if as_json:
         print(json_line(results))

@@ -28,6 +28,7 @@ class Passage(NamedTuple):
     utf8: bytes
     digest: int
     begins_document: bool
+    source: str
 
 
 class Piece(NamedTuple):
@@ -37,6 +38,7 @@ class Piece(NamedTuple):
     split: Split
     opens: bool
     closes: bool
+    source: str
 
 
 def split_by_hash(documents: Iterator[Document], val_fraction: float) -> Iterator[Piece]:
@@ -99,18 +101,18 @@ def _passages(documents: Iterable[Document], longest_whole: int) -> Iterator[Pas
             start = 0
             while len(text) - start > PASSAGE_CHARACTERS:
                 stop = _cut(text, start)
-                yield _passage(text[start:stop], first)
+                yield _passage(text[start:stop], first, document.source)
                 start, first = stop, False
             text = text[start:]
         if not document.continues:
             if not first or (text and not text.isspace()):
-                yield _passage(text, first)
+                yield _passage(text, first, document.source)
             text, first = "", True
 
 
-def _passage(text: str, first: bool) -> Passage:
+def _passage(text: str, first: bool, source: str) -> Passage:
     utf8 = text.encode()
-    return Passage(utf8, xxhash.xxh3_64_intdigest(utf8), first)
+    return Passage(utf8, xxhash.xxh3_64_intdigest(utf8), first, source)
 
 
 def _cut(text: str, start: int) -> int:
@@ -123,11 +125,11 @@ def _cut(text: str, start: int) -> int:
 
 
 def _pieces(sides: Iterable[tuple[Passage, Split | None]]) -> Iterator[Piece]:
-    utf8, split, opens = b"", None, True
+    utf8, split, opens, source = b"", None, True, ""
     for passage, side in sides:
         breaks = passage.begins_document or side != split
         if split:
-            yield Piece(utf8, split, opens, breaks)
-        utf8, split, opens = passage.utf8, side, breaks
+            yield Piece(utf8, split, opens, breaks, source)
+        utf8, split, opens, source = passage.utf8, side, breaks, passage.source
     if split:
-        yield Piece(utf8, split, opens, True)
+        yield Piece(utf8, split, opens, True, source)

@@ -1,13 +1,14 @@
 """The checks of `gpt2zh eval`. Each one's input is opened before any of them runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpt2zh.corpus.document import Document
 from gpt2zh.corpus.read import Reader, ReadSettings, find_files
-from gpt2zh.data.mixture import Mixture
+from gpt2zh.data.mixture import Mixture, folders_and_weights
+from gpt2zh.data.validation_text import validation_text
 from gpt2zh.errors import UserError
 from gpt2zh.inference.memorisation import longest_stretches
 from gpt2zh.inference.pairs import pair_accuracy, read_pairs
@@ -26,6 +27,7 @@ from gpt2zh.workflows.prepare import DATA
 @dataclass(frozen=True)
 class Checks:
     corpus: Sequence[str]
+    held_out_by: str | None
     reading: ReadSettings
     stride: int | None
     limit: int | None
@@ -37,13 +39,21 @@ class Checks:
 
 @within_gpu_memory()
 def evaluate(source: str, checks: Checks, precision: str) -> dict[str, Any]:
-    if not (checks.corpus or checks.pairs or checks.trained_on):
-        raise UserError("There is nothing to score. Name text after the model, or give --pairs or --memorisation.")
+    held_out_by = checks.held_out_by
+    if not (checks.corpus or held_out_by or checks.pairs or checks.trained_on):
+        if not _is_run(source):
+            raise UserError(
+                "There is nothing to score. Name text after the model, or give --validation, --pairs or --memorisation."
+            )
+        held_out_by = source
+    if checks.corpus and held_out_by:
+        raise UserError("Both the named text and --validation say what to score. Keep one of them.")
     if checks.prompts and not checks.trained_on:
         raise UserError("--prompts is for the memorisation check. Give --memorisation too.")
     files = find_files(checks.corpus) if checks.corpus else []
     pairs = read_pairs(checks.pairs) if checks.pairs else []
-    data = _training_data(checks.trained_on) if checks.trained_on else None
+    held_out = list(to_score(_held_out(held_out_by), checks.limit)) if held_out_by else []
+    data = Mixture(_data_path(checks.trained_on)) if checks.trained_on else None
     prompts = read_prompts(checks.prompts) if checks.prompts else [""]
     model = Runner(open_model(source), precision)
     if data and data.tokenizer.pieces() != model.tokenizer.pieces():
@@ -54,7 +64,9 @@ def evaluate(source: str, checks: Checks, precision: str) -> dict[str, Any]:
 
     results: dict[str, Any] = {}
     if files:
-        results = _text_scores(model, Reader(files, checks.reading), checks.stride, checks.limit)
+        results = _text_scores(model, *_named_text(Reader(files, checks.reading), checks.limit), checks.stride)
+    if held_out:
+        results = _text_scores(model, held_out, _characters(held_out), checks.stride)
     if pairs:
         results["pairs"] = pair_accuracy(model, pairs)
     if data:
@@ -62,14 +74,28 @@ def evaluate(source: str, checks: Checks, precision: str) -> dict[str, Any]:
     return results
 
 
-def _text_scores(model: Runner, reader: Reader, stride: int | None, limit: int | None) -> dict[str, Any]:
-    # Reading takes no time beside scoring. A first pass shows what is wrong with the files, and how much is to do.
-    documents: Iterable[Document] = to_score(reader.documents("read"), limit)
+def _named_text(reader: Reader, limit: int | None) -> tuple[Iterable[Document], int]:
+    """The documents, and their characters."""
     if limit:
-        documents = list(documents)
-    characters = sum(len(document.text) for document in documents)
-    if not limit:
-        documents = to_score((document for _, in_file in reader.each_file() for document in in_file), None)
+        documents = list(to_score(reader.documents("read"), limit))
+        return documents, _characters(documents)
+    # Reading takes no time beside scoring. A first pass shows what is wrong with the files, and how much is to do.
+    characters = _characters(to_score(reader.documents("read"), None))
+    return to_score((document for _, in_file in reader.each_file() for document in in_file), None), characters
+
+
+def _held_out(path: str) -> Iterator[Document]:
+    folders = [folder for folder, _ in folders_and_weights(_data_path(path))]
+    for folder in folders:
+        for document in validation_text(folder):
+            yield document._replace(source=f"{folder}: {document.source}") if len(folders) > 1 else document
+
+
+def _characters(documents: Iterable[Document]) -> int:
+    return sum(len(document.text) for document in documents)
+
+
+def _text_scores(model: Runner, documents: Iterable[Document], characters: int, stride: int | None) -> dict[str, Any]:
     with Progress("eval", characters) as progress:
         results = perplexity(model, documents, stride, progress.update)
     if not results["comparable"]:
@@ -81,13 +107,16 @@ def _text_scores(model: Runner, reader: Reader, stride: int | None, limit: int |
     return results
 
 
-def _training_data(path: str) -> Mixture:
+def _is_run(path: str) -> bool:
+    return Path(path, RUN_RECORD).is_file()
+
+
+def _data_path(path: str) -> str | Path | Sequence[str]:
     """Packed folders as `data.path` takes them, or a run, which knows its own."""
-    run = Path(path)
-    if not (run / RUN_RECORD).is_file():
-        return Mixture(path)
-    own = run / DATA
-    return Mixture(own if own.is_dir() else make_config(read_yaml(run / "config.yaml")).data.path or "")
+    if not _is_run(path):
+        return path
+    own = Path(path, DATA)
+    return own if own.is_dir() else make_config(read_yaml(Path(path, "config.yaml"))).data.path or ""
 
 
 def _memorisation(model: Runner, data: Mixture, prompts: list[str], samples: int) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 import json
 
+from gpt2zh.data.shards import PackedData
 from gpt2zh.workflows.sample import compose_sample
 from tests.support.runs import MUON, command
 
 
-def test_eval_scores_text_and_pairs_and_finds_what_a_run_has_learnt_by_heart(new_run, sample_corpus, tmp_path):
+def test_eval_scores_text_and_pairs_and_finds_what_a_run_has_learnt_by_heart(new_run, packed, sample_corpus, tmp_path):
     run = new_run({**MUON, "train.steps": 120, "train.micro_batch_size": 8, "log.every": 50}).train()
     sentence = compose_sample()[0][:20]
     (pairs := tmp_path / "pairs.jsonl").write_text(
@@ -18,3 +19,5 @@ def test_eval_scores_text_and_pairs_and_finds_what_a_run_has_learnt_by_heart(new
     assert stretches and all(stretch["text"] in "\0".join(compose_sample()[:200]) for stretch in stretches)
     printed = command("gpt2zh", "eval", *arguments).stdout
     assert f"{results['bpb']:.4f}" in printed and "100.0%" in printed and f"{stretches[0]['position']:,}" in printed
+    own = json.loads(command("gpt2zh", "eval", run.out, "--json").stdout)
+    assert own["tokens"] == len(PackedData(packed).val) and list(own["files"]) == [sample_corpus.name]
