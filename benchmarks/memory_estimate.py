@@ -131,6 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", nargs="*", help="text to train on (default: the bundled sample)")
     parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="keeps the shards")
+    parser.add_argument("--tokenizer", help="instead of the bench's own")
     parser.add_argument("--all", action="store_true", help="also other stages, precisions and settings")
     options = parser.parse_args()
     data, gpus = packed_corpus(options), torch.cuda.device_count()

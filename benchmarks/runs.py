@@ -1,21 +1,26 @@
 """Run the product or the peer in a process of its own, on the same job."""
 
 import argparse
+import io
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
 import xxhash
 
+from gpt2zh.corpus.read import find_files, read_texts
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
+from gpt2zh.tokenizer.sentencepiece import LOSSLESS, SentencePieceTokenizer
+from gpt2zh.tokenizer.store import load_tokenizer, save_tokenizer
 from gpt2zh.tokenizer.train import train_tokenizer
 from gpt2zh.train.metrics import StepLog
 from gpt2zh.workflows.sample import write_sample
@@ -138,11 +143,22 @@ def interleave(rounds: int, *sides: Callable[[], dict[str, Any]]) -> list[list[d
 def job_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", nargs="*", help="text to train on (default: the bundled sample)")
-    parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="keeps the shards and the peer's losses")
+    parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="a new one for each corpus")
+    parser.add_argument("--tokenizer", help="instead of the bench's own")
     parser.add_argument("--shape", choices=SHAPES, default="bench")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side is timed for")
     parser.add_argument("--timed-steps", type=int, default=40, help="steps in each turn")
     return parser
+
+
+def plain_bpe(texts: Iterable[str], vocab_size: int) -> SentencePieceTokenizer:
+    """Lossless SentencePiece BPE on whole lines, with the library's defaults for all else."""
+    lines = (line[at : at + 1000] for text in texts for line in text.split("\n") for at in range(0, len(line), 1000))
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=lines, model_writer=model, model_type="bpe", vocab_size=vocab_size, minloglevel=2, **LOSSLESS
+    )
+    return SentencePieceTokenizer(model.getvalue())
 
 
 def packed_corpus(options: argparse.Namespace, vocab_size: int = 8192) -> Path:
@@ -152,10 +168,18 @@ def packed_corpus(options: argparse.Namespace, vocab_size: int = 8192) -> Path:
     corpus = options.corpus or [work / "sample.jsonl"]
     if not options.corpus and not corpus[0].exists():
         write_sample(corpus[0])
-    # The sample is too small for a real vocabulary.
-    size = vocab_size if options.corpus else None
-    tokenizer = train_tokenizer(corpus, work / f"tokenizer-{size or 'sample'}", size)
-    data = work / f"data-{size or 'sample'}"
+    if options.tokenizer:
+        tokenizer = load_tokenizer(options.tokenizer)
+    elif options.corpus:
+        # A loss a token depends on the tokenizer, so the bench has one that does not follow the product's default.
+        folder = work / f"tokenizer-{vocab_size}"
+        if not folder.exists():
+            save_tokenizer(plain_bpe(read_texts(find_files(corpus), "read"), vocab_size), folder)
+        tokenizer = load_tokenizer(folder)
+    else:
+        # The sample is too small for a real vocabulary.
+        tokenizer = train_tokenizer(corpus, work / "tokenizer-sample")
+    data = work / f"data-{tokenizer.fingerprint}"
     pack(corpus, tokenizer, data)
     return data
 

@@ -7,7 +7,6 @@ the number of steps. Results are kept in --work, so the candidates can be run on
 """
 
 import argparse
-import io
 import json
 import math
 from collections.abc import Callable
@@ -15,16 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import xxhash
 
-from benchmarks.runs import WARM_UP_STEPS, Job, run_product, seconds_a_step
+from benchmarks.runs import WARM_UP_STEPS, Job, plain_bpe, run_product, seconds_a_step
 from gpt2zh.corpus.read import Reader, find_files
 from gpt2zh.data.pack import pack
 from gpt2zh.terminal import table
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.sample import sample_files
-from gpt2zh.tokenizer.sentencepiece import COVERAGE, LOSSLESS, SentencePieceTokenizer, train_sentencepiece
+from gpt2zh.tokenizer.sentencepiece import COVERAGE, train_sentencepiece
 from gpt2zh.tokenizer.train import TRAINERS
 
 PRESET = "fast-tiny"
@@ -32,20 +30,10 @@ SAMPLE_BYTES = 10_000_000
 HELD_OUT_ONE_IN = 100
 
 
-def plain_bpe(texts: list[str], vocab_size: int, **options: Any) -> SentencePieceTokenizer:
-    """SentencePiece BPE on whole lines, with the library's defaults for all that `options` leave open."""
-    lines = (line[at : at + 1000] for text in texts for line in text.split("\n") for at in range(0, len(line), 1000))
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=lines, model_writer=model, model_type="bpe", vocab_size=vocab_size, minloglevel=2, **options
-    )
-    return SentencePieceTokenizer(model.getvalue())
-
-
 CANDIDATES: dict[str, Callable[[list[str]], Tokenizer]] = {
     "sentencepiece": lambda texts: TRAINERS["sentencepiece"].train(texts, 8192),
     "all-common-hanzi": lambda texts: train_sentencepiece(texts, 8192, coverage=COVERAGE),
-    "one-script": lambda texts: plain_bpe(texts, 8192, **LOSSLESS),
+    "one-script": lambda texts: plain_bpe(texts, 8192),
     "unigram": lambda texts: TRAINERS["unigram"].train(texts, 8192),
     "bytebpe": lambda texts: TRAINERS["bytebpe"].train(texts, 8192),
     "char": lambda texts: TRAINERS["char"].train(texts, 8192),

@@ -14,4 +14,5 @@ def test_a_short_fault_drill_ends_with_the_unbroken_weights():
 
 def test_the_gpu_check_runs_shrunken_on_a_cpu():
     output = command("python", "-m", "benchmarks.gpu_check").stdout
-    assert "9 passed" in output and re.search(r"speed ratio: \d", output) and re.search(r"time ratio: \d", output)
+    assert int(re.search(r"(\d+) passed", output)[1]) >= 9
+    assert re.search(r"speed ratio: \d", output) and re.search(r"time ratio: \d", output)
