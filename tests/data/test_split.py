@@ -49,7 +49,7 @@ def test_chapters_of_a_larger_corpus_stay_whole():
 
 def test_blank_and_bad_records_are_left_out():
     documents = [Document(" \n", "", 1), Document("{", "", 2, problem="no JSON"), Document("山", "", 3)]
-    assert list(split_by_hash(iter(documents), 0.5)) == [("山".encode(), "train", True, True)]
+    assert list(split_by_hash(iter(documents), 0.5)) == [("山".encode(), "train", True, True, "")]
 
 
 def test_a_training_book_loses_the_passages_that_are_held_out():
