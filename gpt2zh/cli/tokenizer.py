@@ -1,8 +1,9 @@
 """gpt2zh tokenizer"""
 
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,16 +13,24 @@ from gpt2zh.terminal import json_line, printable
 _TOKENIZER = "A tokenizer's folder, file or hub name. A model, a run or packed data gives its own."
 
 
+class Kind(StrEnum):
+    SENTENCEPIECE = "sentencepiece"
+    UNIGRAM = "unigram"
+    WORDPIECE = "wordpiece"
+    BYTEBPE = "bytebpe"
+    CHAR = "char"
+
+
 def train(
     corpus: Corpus,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     kind: Annotated[
-        Literal["sentencepiece", "unigram", "wordpiece", "bytebpe", "char"],
+        Kind,
         Option(
             help="SentencePiece's BPE or its unigram model, BERT's WordPiece, GPT-2's byte-level BPE, or a piece per "
             "character. All but wordpiece give any text back unchanged."
         ),
-    ] = "sentencepiece",
+    ] = Kind.SENTENCEPIECE,
     vocab_size: Annotated[
         int | None,
         Option(
@@ -48,7 +57,7 @@ def train(
     from gpt2zh.tokenizer.train import train_tokenizer
 
     reading = read_settings(fields, encoding, layout, document_per)
-    tokenizer = train_tokenizer(corpus, out, vocab_size, kind=kind, sample_mb=sample_mb, reading=reading)
+    tokenizer = train_tokenizer(corpus, out, vocab_size, kind=kind.value, sample_mb=sample_mb, reading=reading)
     print(printable(f"A {kind} tokenizer of {tokenizer.vocab_size:,} pieces is in {out}."))
 
 
