@@ -35,6 +35,15 @@ def _whole_number(value: Any) -> Any:
         return value
 
 
+def _list_of_texts(value: Any) -> Any:
+    """On the command line a list is `[a,b]`, and anything else is a list of one."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("[") and value.endswith("]"):
+        return [part.strip(" \"'") for part in value[1:-1].split(",") if part]
+    return [value]
+
+
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
 CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
 # A shell leaves the ~ in `key=~/path`, and YAML always does.
@@ -42,6 +51,7 @@ PathText = Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Texts = Annotated[list[str], BeforeValidator(_list_of_texts)]
 
 
 class Settings(BaseModel):

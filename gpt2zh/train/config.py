@@ -17,21 +17,13 @@ from gpt2zh.settings import (
     Positive,
     Settings,
     Share,
+    Texts,
     build,
     flatten,
     read_yaml,
 )
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
-
-
-def _list_of_texts(value: Any) -> Any:
-    """On the command line a list is `[a,b]`, and anything else is a list of one."""
-    if not isinstance(value, str):
-        return value
-    if value.startswith("[") and value.endswith("]"):
-        return [part.strip(" \"'") for part in value[1:-1].split(",") if part]
-    return [value]
 
 
 def _weighted_folders(value: Any) -> Any:
@@ -94,7 +86,7 @@ class CheckpointConfig(Settings):
 class EvalConfig(Settings):
     every: CountOrZero = 500
     max_tokens: Count = 1 << 18
-    prompts: Annotated[list[str], BeforeValidator(_list_of_texts)] = Field(default=["春天", "从前", "今天"])
+    prompts: Texts = Field(default=["春天", "从前", "今天"])
     sample_tokens: CountOrZero = 60
 
 
