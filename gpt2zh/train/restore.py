@@ -70,6 +70,7 @@ def roll_back(divergence: Diverged, engine: Engine, run: Run, ranks: Ranks) -> R
             events = run.folder.record()["events"]
             tries = sum(event["kind"] == "rollback" and event["settings"] == settings for event in events)
             if tries >= limit:
+                run.folder.add_event("diverged", divergence.first_step, reason=str(divergence))
                 raise UserError(_advice(divergence, run, tries, step))
             start = max(divergence.samples.start, checkpoint.manifest["state"]["position"] if checkpoint else 0)
             skipped = [start, divergence.samples.stop]

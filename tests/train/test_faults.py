@@ -133,4 +133,6 @@ def test_a_rate_far_too_high_stops_with_advice_and_a_lower_one_continues(new_run
     run = new_run({"train.steps": 12, "guard.patience": 3, "guard.max_rollbacks": 1})
     assert "Lower optim.lr (now 50)" in run.refuse({"optim.lr": 50})
     assert not (run.out / "model.safetensors").exists()
+    last = json.loads((run.out / "run.json").read_bytes())["events"][-1]
+    assert last["kind"] == "diverged" and last["reason"] in run.output
     assert run.train().series()[-1] < run.series()[0]
