@@ -4,6 +4,7 @@ import json
 import math
 import os
 import statistics
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,9 @@ class StepLog:
         rows = []
         # Bytes, because str.splitlines also breaks at characters that a sample may contain.
         for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
-            try:
-                row = json.loads(line)
-            except ValueError:
-                continue  # A kill tore this line, or it is being written.
-            if isinstance(row, dict) and "step" in row:
-                rows.append(row)
+            # A kill may have torn the line, or it is being written.
+            with suppress(ValueError, TypeError, KeyError, OverflowError):
+                rows.append(_with_numbers(json.loads(line)))
         return rows
 
     def keep_until(self, step: int) -> None:
@@ -37,8 +35,18 @@ class StepLog:
             file.write(_line(row))
 
     def sync(self) -> None:
-        with self._path.open("a") as file:
+        with self._path.open("ab") as file:
             os.fsync(file.fileno())
+
+
+def _with_numbers(row: dict[str, Any]) -> dict[str, Any]:
+    """A file that has been through another tool may hold numbers as text, and null or "" for a missing one."""
+    mended: dict[str, Any] = {"step": int(float(row["step"]))}
+    for name, value in row.items():
+        is_metric = "/" in name
+        with suppress(ValueError, TypeError):
+            mended.setdefault(name, float(value) if is_metric and not isinstance(value, int) else value)
+    return mended
 
 
 def series(rows: list[dict[str, Any]], metric: str) -> dict[int, float]:
@@ -48,9 +56,11 @@ def series(rows: list[dict[str, Any]], metric: str) -> dict[int, float]:
 def summarise(rows: list[dict[str, Any]]) -> dict[str, float]:
     """Each metric's last value, the best validation and the usual speed."""
     summary = {name: value for row in rows for name, value in row.items()}
-    if validations := [row for row in rows if "val/loss" in row]:
-        best = min(validations, key=lambda row: row["val/loss"])
-        summary |= {"best/step": best["step"], "best/val_loss": best["val/loss"], "best/val_bpb": best["val/bpb"]}
+    if losses := series(rows, "val/loss"):
+        best = min(losses, key=lambda step: losses[step])
+        summary |= {"best/step": best, "best/val_loss": losses[best]}
+        if best in (bits := series(rows, "val/bpb")):
+            summary["best/val_bpb"] = bits[best]
     if speeds := series(rows, "perf/tokens_per_s"):
         summary["perf/median_tokens_per_s"] = statistics.median(speeds.values())
     return summary

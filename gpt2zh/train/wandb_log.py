@@ -8,6 +8,7 @@ import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http.client import HTTPException
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -34,11 +35,11 @@ class WandbLog:
         os.environ.setdefault("WANDB_SILENT", "true")
         # Tables wait there until they are uploaded. The default is in the home folder, which a job may not keep.
         os.environ.setdefault("WANDB_DATA_DIR", str(folder.resolve() / "wandb"))
+        # An offline run should send nothing. wandb's service reads this as it starts, before we know the mode.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if mode == "online" and (reason := _why_not_online()):
             say(f"wandb: {reason}, so the run is logged offline in {folder / 'wandb'}.")
             mode = "offline"
-        if mode != "online":
-            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         for attempt in dict.fromkeys([mode, "offline"]):
             try:
                 self._start(config, folder, run_id, attempt)
@@ -47,7 +48,8 @@ class WandbLog:
                 then = "Training goes on without it" if attempt == "offline" else "Logging offline instead"
                 say(f"wandb could not start ({textwrap.shorten(str(error), 120)}). {then}.")
                 # Its service would hold on to the run's id.
-                wandb.teardown()
+                with suppress(Exception):
+                    wandb.teardown()
 
     def _start(self, config: Config, folder: Path, run_id: str, mode: Any) -> None:
         import wandb
@@ -105,13 +107,17 @@ class WandbLog:
 def _why_not_online() -> str | None:
     import wandb
 
-    server = wandb.setup().settings.base_url
+    try:
+        server = wandb.setup().settings.base_url
+    except Exception:
+        # Starting offline then fails too, and says why.
+        return "it could not be set up"
     if not (os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or _logged_in(server)):
         return "there is no API key (`wandb login` sets one)"
     answered = Event()
 
     def probe() -> None:
-        with suppress(OSError):
+        with suppress(OSError, HTTPException):
             # Any answer will do, an error page too.
             with suppress(urllib.error.HTTPError):
                 urllib.request.urlopen(server, timeout=_PROBE_SECONDS).close()

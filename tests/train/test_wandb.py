@@ -121,5 +121,40 @@ def test_with_a_key_and_no_working_server_it_goes_offline(new_run, monkeypatch, 
     assert_holds_every_row(logged(run)[1], run)
 
 
+def test_training_goes_on_when_wandb_cannot_be_set_up(new_run, monkeypatch):
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "soon")
+    run = new_run({"wandb.mode": "auto"}).train()
+    assert "could not be set up" in run.output and "Traceback" not in run.output and len(run.series()) == 8
+
+
+def print_error_reporting_at_setup():
+    import wandb
+
+    del os.environ["WANDB_ERROR_REPORTING"]
+
+    def setup():
+        print("error reporting:", os.environ.get("WANDB_ERROR_REPORTING"), flush=True)
+        os._exit(0)
+
+    wandb.setup = setup
+
+
+def test_error_reporting_is_off_before_wandbs_service_starts(new_run):
+    assert (
+        "error reporting: false" in new_run({"wandb.mode": "auto"}).train(prelude=print_error_reporting_at_setup).output
+    )
+
+
+def test_a_resume_takes_metrics_that_another_tool_has_rewritten(new_run):
+    run = new_run({"wandb.mode": "offline", "eval.every": 2}).train(prelude=partial(faults.stop_at, 4))
+    rows = [{key: str(value) for key, value in row.items()} for row in run.rows()] + [
+        {"step": 4, "val/loss": 9},
+        [],
+        {},
+    ]
+    (run.out / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    assert run.train({"eval.every": 0}).steps() == list(range(1, 9))
+
+
 def test_disabled_writes_nothing(new_run):
     assert "wandb" not in os.listdir(new_run().train().out)
