@@ -1,5 +1,6 @@
-"""The DeepSpeed engine, and every workaround for it."""
+"""The DeepSpeed engine, and every workaround for it. Those that are only a setting are in engine_config.py."""
 
+import difflib
 import importlib
 import logging
 import os
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -31,30 +32,58 @@ def _import_deepspeed(device: torch.device) -> ModuleType:
     import deepspeed
 
     deepspeed.utils.logger.setLevel(logging.ERROR)
+    # Its calls draw warnings that a user can do nothing about. Over NCCL its barriers name no device, and the
+    # current one, which torch then takes, is the right one.
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context")
     # We use none of its C++ ops. Otherwise it probes for them all, and compiles one that litters /dev/shm.
     deepspeed.ops.__compatible_ops__ = {}
     # Its own Muon, which we do not use, would load the whole compiler stack when it is imported.
     importlib.import_module("deepspeed.runtime.compiler").compile = lambda: lambda function: function  # type: ignore[attr-defined]
-    if device.type == "cpu":
-        # It refuses fp16 on CPUs without fast kernels for it, where it is slow but right.
-        deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    # It refuses fp16 on CPUs and GPUs without fast kernels for it, where it is slow but right.
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
     return deepspeed
 
 
+class _WatchedSettings(dict[str, Any]):
+    """Notes the keys that are asked for. DeepSpeed has no list of its top-level ones, and ignores a misspelt one."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self.asked: set[Any] = set()
+
+    def __contains__(self, key: object) -> bool:
+        self.asked.add(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def keys(self) -> Self:  # type: ignore[override]
+        return self
+
+
 def check_engine_config(config: Config, ranks: Ranks) -> None:
+    """Refuse `deepspeed.*` settings that DeepSpeed would reject or ignore, before the run's folder is touched."""
     deepspeed = _import_deepspeed(ranks.device)
     deepspeed.init_distributed()
     with ranks.together():
+        # The model's size only sets the buckets, so any will do here.
+        settings = _WatchedSettings(engine_config(config, 1 << 20, ranks.size, on_gpu=ranks.device.type == "cuda"))
         try:
-            # The model's size only sets the buckets, so any will do here.
-            deepspeed.DeepSpeedConfig(engine_config(config, 1 << 20, ranks.size, on_gpu=ranks.device.type == "cuda"))
+            deepspeed.DeepSpeedConfig(settings)
         except (ValueError, TypeError, AssertionError, deepspeed.DeepSpeedConfigError) as error:
             reason = " ".join(str(error).split(" For further")[0].split())
             raise UserError(f"DeepSpeed refuses its settings: {reason}. Correct the deepspeed.* keys.") from None
+        for key in sorted(config.deepspeed.keys() - settings.asked):
+            close = difflib.get_close_matches(key, settings.asked, n=1)
+            fix = f"Did you mean `deepspeed.{close[0]}`?" if close else "Remove it, or put it in its section."
+            raise UserError(f"DeepSpeed has no setting `{key}`. {fix}")
 
 
 class Engine:
+    """The model under ZeRO. DeepSpeed wraps our optimizer in one of its own, except in fp32 at stage 0."""
+
     def __init__(self, model: GPT, config: Config, ranks: Ranks) -> None:
         self._ranks, self._stage = ranks, config.train.zero_stage
         self._fp16 = config.train.precision == "fp16"
@@ -64,6 +93,7 @@ class Engine:
         deepspeed = _import_deepspeed(ranks.device)
         self._engine, self._wrapper, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)
         self._wrapped = self._wrapper is not self.optimizer
+        # This rank's fp32 weights. Stage 3 puts them in the optimizer's group only during a step.
         self._weights: list[Tensor] = (
             self._wrapper.fp32_partitioned_groups_flat if self._stage == 3 else self.optimizer.param_groups[0]["params"]
         )
@@ -72,10 +102,8 @@ class Engine:
             # A collapsed scale is for the guard to handle, not an exception on each rank.
             self._scaler.raise_error_at_min_scale = False
             # DeepSpeed grows the scale before it unscales, which halves that step's gradient. We call it after.
-            self._update_scale, self._wrapper._update_scale = (
-                self._wrapper._update_scale,
-                lambda overflow: None,
-            )
+            self._update_scale = self._wrapper._update_scale
+            self._wrapper._update_scale = lambda overflow: None
             self._first_scaler_state = self._scaler_state()
 
     def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Tensor:
@@ -99,6 +127,7 @@ class Engine:
             loss = self._engine(rows[:, :-1], targets) / targets.numel()
             # At stage 0 DeepSpeed unscales the gradient but forgets to scale the loss.
             self._engine.backward(loss if self._stage else loss * self.loss_scale)
+            # It counts the micro-batches, and updates the weights after the last one.
             self._engine.step()
             losses.append(loss.detach())
         overflowed = self._fp16 and bool(self._wrapper.overflow)
@@ -140,6 +169,7 @@ class Engine:
                 setattr(self._scaler, name, value)
 
     def _copy_weights_to_model(self) -> None:
+        """From the fp32 parts to the weights that the model computes with. Each stage has its own way."""
         if self._stage == 3:
             self._wrapper.checkpoint_event_prologue()
             self._wrapper._reassign_or_swap_out_partitioned_parameters(0)

@@ -1,4 +1,4 @@
-"""The config that DeepSpeed is given."""
+"""The config that DeepSpeed is given, with the reason wherever it departs from DeepSpeed's defaults."""
 
 import json
 from contextlib import suppress
@@ -8,7 +8,8 @@ from gpt2zh.errors import UserError
 from gpt2zh.settings import flatten, unflatten
 from gpt2zh.train.config import Config
 
-# DeepSpeed settings that would contradict ours, or change the layout that checkpoints are read by.
+# DeepSpeed's settings that a user may not pass, each with the one to use instead. Checkpoints or roll-backs depend on
+# those that have none.
 _NOT_PASSED = {
     "train_batch_size": "train.global_batch_size",
     "train_micro_batch_size_per_gpu": "train.micro_batch_size",
@@ -20,10 +21,12 @@ _NOT_PASSED = {
     "fp16.loss_scale": "deepspeed.fp16.initial_scale_power",
     "fp16.min_loss_scale": None,
     "bf16.enabled": "train.precision",
+    "bfloat16": "train.precision",
     "torch_autocast": "train.precision",
     "data_types": "train.precision",
     "zero_optimization.stage": "train.zero_stage",
     "zero_optimization.offload_optimizer.device": "train.offload_optimizer",
+    "zero_optimization.offload_optimizer.ratio": None,
     "zero_optimization.sub_group_size": None,
     "zero_optimization.round_robin_gradients": None,
     "zero_optimization.parameter_alignment": None,
@@ -39,14 +42,19 @@ def engine_config(config: Config, parameters: int, world_size: int, *, on_gpu: b
     # DeepSpeed's own buckets are 500 million elements whatever the model. On a GPU, several buckets let
     # reduction overlap the backward pass; elsewhere one does best.
     overlap = on_gpu and world_size > 1 and stage >= 2
-    bucket = 2 * (min(max(parameters // 8, 1 << 22) if overlap else parameters, parameters, 1 << 27) // 2 + 1)
+    wanted = max(parameters // 8, 1 << 22) if overlap else parameters
+    # It must be even.
+    bucket = 2 * (min(wanted, parameters, 1 << 27) // 2 + 1)
     values: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": micro,
         "gradient_accumulation_steps": accumulation,
         # Our optimizer measures and clips the gradient: the same at every stage, and without waiting for the GPU.
         "gradient_clipping": 0.0,
+        # Only stages 1 and 2 without offload can do without a norm of DeepSpeed's own.
         "zero_optimization.compute_grad_norm": stage not in (1, 2) or train.offload_optimizer,
+        # This timer waits for the GPU at every step.
         "timers.throughput.enabled": False,
+        # It would otherwise insist on its own optimizers, which need a compiler.
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
         "zero_optimization.stage": stage,
@@ -59,6 +67,7 @@ def engine_config(config: Config, parameters: int, world_size: int, *, on_gpu: b
         "fp16.enabled": train.precision == "fp16",
         "fp16.initial_scale_power": 16,
         "fp16.loss_scale_window": 1000,
+        # Halve the scale at the first overflow, since each one costs a batch.
         "fp16.hysteresis": 1,
         "bf16.enabled": train.precision == "bf16",
         # A gradient that is not finite in bf16 is divergence, which the guard sees in its norm.
@@ -80,6 +89,9 @@ def _passed_through(config: Config) -> dict[str, Any]:
             if f"{key}.".startswith(f"{taken}."):
                 fix = f"Use {ours} instead." if ours else "Checkpoints or roll-backs depend on it: remove it."
                 raise UserError(f"deepspeed.{key} cannot be changed. {fix}")
+            # This would replace the whole section, with our own settings in it.
+            if taken.startswith(f"{key}."):
+                raise UserError(f"`deepspeed.{key}` holds settings, not a value. Write `deepspeed.{key}.NAME=VALUE`.")
         # Settings arrive as text, and only DeepSpeed knows these ones' types.
         with suppress(TypeError, ValueError):
             values[key] = json.loads(value.lower()) if isinstance(value, str) else value

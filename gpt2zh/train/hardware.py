@@ -128,8 +128,9 @@ def peak_memory_bytes() -> int:
 
 def best_precision() -> Precision:
     if torch.cuda.is_available():
-        # Older GPUs only emulate bf16.
-        return "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
+        # GPUs before Ampere (8) only emulate bf16, and those before Volta (7) gain nothing from fp16.
+        generation = torch.cuda.get_device_capability()[0]
+        return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported() else "fp32"
 
 
@@ -163,6 +164,7 @@ def listed_peak_flops(device_name: str) -> float | None:
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """What `perf/mfu` is a share of."""
     if device.type == "cuda" and dtype != torch.float32:
         return listed_peak_flops(torch.cuda.get_device_name(device)) or _measured_flops(device, dtype)
     return _measured_flops(device, dtype)

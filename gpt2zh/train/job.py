@@ -1,4 +1,4 @@
-"""One rank's whole job, and what it says when memory runs out or another rank is lost."""
+"""One rank's whole job, and what it says when the hardware, the network or the compiler fails."""
 
 import re
 import time
@@ -16,19 +16,15 @@ from gpt2zh.train.ranks import Ranks
 from gpt2zh.train.setup import set_up
 from gpt2zh.train.stop import StopRequest
 
+# Only torch's GPU allocator has an error type of its own.
+_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc|not enough memory|_ALLOC_FAILED")
+
 
 def train(get_config: Callable[[Ranks], Config]) -> None:
     """`get_config` runs once the ranks have met, so that they can report a mistake in it once."""
     started = time.monotonic()
     tune_for_training()
-    try:
-        ranks = Ranks()
-    except dist.DistError as error:
-        raise UserError(
-            f"The ranks could not meet ({_first_line(error)}). Check that every node was started with the same "
-            "address and a free port; `gpt2zh doctor` tests the network."
-        ) from None
-    config = None
+    ranks, config = _meet(), None
     try:
         with ExitStack() as closing:
             config = get_config(ranks)
@@ -37,26 +33,54 @@ def train(get_config: Callable[[Ranks], Config]) -> None:
             Trainer(run, ranks, StopRequest(config.train.max_minutes, started), closing).train()
         ranks.leave()
     except (RuntimeError, MemoryError) as error:
-        if config and _is_out_of_memory(error):
-            raise UserError(
-                f"{ranks.name} ran out of memory. Lower train.micro_batch_size (now {config.train.micro_batch_size}), "
-                "which keeps the batch the same. If that is not enough, set train.activation_checkpointing=true, "
-                "train.zero_stage=3 or train.offload_optimizer=true, or lower model.block_size."
-            ) from None
-        if isinstance(error, dist.DistError) or "gloo" in str(error):
-            raise UserError(
-                f"{ranks.name} lost another rank, which died or did not answer within train.timeout_minutes "
-                f"({_first_line(error)}). Run the same command to continue from the last checkpoint."
-            ) from None
+        if advice := _advice(error, ranks.name, config):
+            raise UserError(advice) from None
         raise
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    # Only the GPU's allocator has an error type of its own.
-    said = re.search("can't allocate memory|out of memory|bad_alloc|not enough memory", str(error))
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said is not None
+def _meet() -> Ranks:
+    try:
+        return Ranks()
+    except RuntimeError as error:
+        if not _is_from_the_network(error):
+            raise
+        raise UserError(
+            f"The ranks could not meet ({_gist(error)}). Check that every node was started with the same address and "
+            "a free port, and that GLOO_SOCKET_IFNAME names the interface between them. `gpt2zh doctor` tests these."
+        ) from None
 
 
-def _first_line(error: Exception) -> str:
-    """Without the source location that gloo puts first, or the advice that it puts last."""
-    return re.sub(r"^\[.*?\] ", "", str(error)).partition("\n")[0].partition(". ")[0]
+def _advice(error: Exception, rank: str, config: Config | None) -> str | None:
+    """The cause and the fix, or None for what may be a bug and needs its traceback."""
+    if config and (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
+        return (
+            f"{rank} ran out of memory. Lower train.micro_batch_size (now {config.train.micro_batch_size}), "
+            "which keeps the batch the same. If that is not enough, set train.activation_checkpointing=true, "
+            "train.zero_stage=3 or train.offload_optimizer=true, or lower model.block_size."
+        )
+    # By its module, since importing the compiler's error types takes seconds.
+    if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+        return f"Compiling failed on {rank} ({_gist(error)}). Set train.compile=false to train without it."
+    if "NCCL error" in str(error):
+        # NCCL's own words come last, and may name a port, a full /dev/shm or a peer that is gone.
+        return (
+            f"NCCL failed on {rank} ({str(error).strip().splitlines()[-1].rstrip('.')}). If another rank died, run the "
+            "same command to continue. Otherwise `gpt2zh doctor` tests the GPUs' links, and NCCL_DEBUG=INFO shows more."
+        )
+    if _is_from_the_network(error):
+        return (
+            f"{rank} lost another rank, which died or did not answer within train.timeout_minutes "
+            f"({_gist(error)}). Run the same command to continue from the last checkpoint."
+        )
+    return None
+
+
+def _is_from_the_network(error: Exception) -> bool:
+    # Gloo's errors have no type of their own, but name its source files.
+    return isinstance(error, dist.DistError) or "gloo" in str(error)
+
+
+def _gist(error: Exception) -> str:
+    """Its first sentence, without the source location and the failed condition that gloo puts before that."""
+    text = re.sub(r"\[enforce fail at .*?\] .*?\. |\[\S+:\d+\] ", "", str(error))
+    return re.sub(r"raised:\n", "raised ", text).partition("\n")[0].partition(". ")[0]

@@ -24,6 +24,7 @@ _GPU_MARGIN = 1.2
 _CPU_SHARE = 0.5
 # DeepSpeed's stage3_max_live_parameters: up to so many stay gathered from the forward pass to the backward.
 _LIVE_PARAMETERS = 1e9
+# For a run that does not fit, from the one that costs the least speed.
 _REMEDIES: list[dict[str, Any]] = [
     {"activation_checkpointing": True},
     {"zero_stage": 2},
@@ -52,6 +53,7 @@ def count_parameters(model: ModelConfig, vocab_size: int) -> int:
     """With the vocabulary's padding, as they are held and saved."""
     width, table = model.n_embd, _padded(vocab_size) * model.n_embd
     matrices = sum(math.prod(shape) for shape in _block_matrices(model))
+    # Beside its matrices a block has four norms, or in GPT-2 two norms with biases (4 widths) and six biases (9).
     if model.modern:
         return 2 * table + model.n_layer * (matrices + 2 * width + 2 * model.head_size) + width
     return table + model.block_size * width + model.n_layer * (matrices + 13 * width) + 2 * width
@@ -103,6 +105,7 @@ def shortage(config: Config, vocab_size: int, world_size: int, device: Device) -
 def estimate(config: Config, vocab_size: int, world_size: int, device: Device) -> Memory:
     """For a config whose precision, compiling and micro-batch size are settled."""
     model, train = config.model, config.train
+    # `size` is the bytes of a number in the training precision, and `share` a rank's part of the parameters.
     stage, size = train.zero_stage, DTYPES[train.precision].itemsize
     count, table = count_parameters(model, vocab_size), _padded(vocab_size) * model.n_embd
     share = count / world_size if stage else count
@@ -113,6 +116,7 @@ def estimate(config: Config, vocab_size: int, world_size: int, device: Device) -
     if train.offload_optimizer:
         optimizer = 0.0 if device.on_gpu else offloaded_bytes(config, vocab_size, world_size)
     else:
+        # Two moments, and fp32 weights unless the model's own serve as those.
         optimizer = (8 if stage == 0 and size == 4 else 12) * share
     gradients = _gradients(config, count, world_size, device)
 
@@ -128,25 +132,28 @@ def estimate(config: Config, vocab_size: int, world_size: int, device: Device) -
     # Uncompiled, as in validation too, the loss holds four fp32 tensors of the logits' shape.
     plain_loss = logits * (size + 16)
     loss = logits * 2 * size if train.compile else plain_loss
+    # The head's gradient is summed in fp32, then scaled and narrowed, each into a copy.
     head = at_head + max(4 * table + loss, (8 + size) * table)
     # At the start the whole model is on each rank, and the first weights are drawn in the host's memory.
     starting = size * count + (0 if device.on_gpu else 4 * (count + table))
 
-    moments = [  # The loss, the start and the end of the backward pass, the update, validation, the run's start.
-        Memory(weights + gathered, optimizer, gradients.between, activations, head),
-        Memory(weights + gathered, optimizer, gradients.backward, activations, in_block + size * table),
-        Memory(weights, optimizer, gradients.reducing, 0, 4 * table if size == 2 else 0),
-        Memory(weights, optimizer, gradients.updating, 0, _muon_bytes(config, world_size)),
-        Memory(weights + gathered, optimizer, gradients.idle, 0, plain_loss + 2 * stream),
-        Memory(weights, optimizer, gradients.idle, 0, starting),
-    ]
-    return max(moments, key=lambda moment: moment.total)
+    in_use = weights + gathered
+    moments = {
+        "loss": Memory(in_use, optimizer, gradients.between, activations, head),
+        "backward begins": Memory(in_use, optimizer, gradients.backward, activations, in_block + size * table),
+        "backward ends": Memory(weights, optimizer, gradients.reducing, 0, 4 * table if size == 2 else 0),
+        "update": Memory(weights, optimizer, gradients.updating, 0, _muon_bytes(config, world_size)),
+        "validation": Memory(in_use, optimizer, gradients.idle, 0, plain_loss + 2 * stream),
+        "start-up": Memory(weights, optimizer, gradients.idle, 0, starting),
+    }
+    return max(moments.values(), key=lambda moment: moment.total)
 
 
 class _Gradients(NamedTuple):
     """Bytes of gradients and DeepSpeed's buckets for them, at each moment of a step."""
 
     idle: float
+    """Between steps."""
     between: float
     """Between micro-batches."""
     backward: float
@@ -154,6 +161,7 @@ class _Gradients(NamedTuple):
     reducing: float
     """When it ends."""
     updating: float
+    """When the optimizer runs."""
 
 
 def _gradients(config: Config, count: int, world_size: int, device: Device) -> _Gradients:
@@ -165,6 +173,7 @@ def _gradients(config: Config, count: int, world_size: int, device: Device) -> _
     bucket = size * (zero["reduce_bucket_size"] if isinstance(zero["reduce_bucket_size"], int | float) else count)
     whole = size * count
     share = 0 if train.offload_optimizer else count / world_size
+    # The optimizer gets an fp32 copy of a 16-bit gradient.
     widened = 4 if size == 2 else 0
     summed: float = whole * accumulates
     if stage == 0:
@@ -208,9 +217,12 @@ def _attention_bytes(config: Config, device: Device) -> int:
     """The size of an attention weight, or 0 where a fused kernel keeps none."""
     model, precision = config.model, config.train.precision
     if device.on_gpu:
-        # Of the fused kernels only flash attention takes grouped heads, and it needs 16 bits and Ampere.
-        flash = precision != "fp32" and device.precision == "bf16"
-        return 4 if model.kv_heads < model.n_head and not flash else 0
+        # Flash attention needs 16 bits and Ampere. The other fused kernel takes no grouped heads, and before Ampere
+        # no bf16.
+        ampere = device.precision == "bf16"
+        flash = ampere and precision != "fp32"
+        efficient = model.kv_heads == model.n_head and (ampere or precision != "bf16")
+        return 0 if flash or efficient else 4
     if precision == "bf16" and model.block_size <= PLAIN_UP_TO:
         return 2
     return 4 if model.dropout else 0

@@ -25,15 +25,18 @@ class Ranks:
 
     def __init__(self) -> None:
         launched = "RANK" in os.environ
+        # In the environment, because DeepSpeed reads them there too.
         for name, alone in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
             os.environ.setdefault(name, alone)
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.local_rank = int(os.environ["LOCAL_RANK"])
         self.is_main = self.rank == 0
         self.name = f"{socket.gethostname()} (rank {self.rank})"
-        local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+        # By torchrun's name for it, or DeepSpeed's. Another launcher may give neither.
+        local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or self.local_rank + 1)
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if gpus:
+            # A rank without a GPU of its own gets as far as the message below.
             self.device = torch.device("cuda", self.local_rank % gpus)
             torch.cuda.set_device(self.device)
         else:
@@ -59,6 +62,7 @@ class Ranks:
                 )
 
     def say(self, message: str) -> None:
+        """Print once for all ranks."""
         if self.is_main:
             say(message)
 
@@ -115,6 +119,7 @@ class Ranks:
         sys.exit(1)
 
     def check_same(self, facts: dict[str, Any]) -> None:
+        """Stop all ranks if one's `facts` differ from the first one's."""
         (first_name, first), *others = self.gather((self.name, facts))
         for name, theirs in others:
             for key in first | theirs:

@@ -33,6 +33,7 @@ def resolve(
     resumed: RunState | None = None,
     device: Device | None = None,
 ) -> Config:
+    """A copy of `wanted` with a length in steps, and no `auto` or derived rate left."""
     config, device = wanted.model_copy(deep=True), device or this_device()
     train, block_size = config.train, config.model.block_size
     batch = train.global_batch_size
@@ -53,15 +54,11 @@ def resolve(
         train.precision = device.precision
     if train.offload_optimizer and train.zero_stage == 0:
         raise UserError("train.offload_optimizer needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
-
-    missing = device.missing_for_compile
     if train.compile == "auto":
         # By the whole run's length, not what is left of it, so that a resume chooses the same.
         flops = flops_per_token(config.model, vocab_size) * block_size * batch * train.steps
-        worth = _FLOPS_WORTH_COMPILING["gpu" if device.on_gpu else "cpu"]
-        # At stage 3 the compiler would trace DeepSpeed's hooks inside each block, again and again.
-        train.compile = not missing and train.zero_stage < 3 and flops / world_size > worth
-    elif train.compile and missing:
+        train.compile = _should_compile(config, flops / world_size, device)
+    elif train.compile and (missing := device.missing_for_compile):
         raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
     if train.micro_batch_size == "auto":
         # Where none seems to fit, the smallest is tried: it is only an estimate.
@@ -72,6 +69,17 @@ def resolve(
         train.micro_batch_size = max(size for size in sizes if size <= train.micro_batch_size)
     fill_rates(config.optim, config.model.n_embd, batch * block_size, train.steps, fine_tuning=bool(train.init_from))
     return config
+
+
+def _should_compile(config: Config, flops_of_a_rank: float, device: Device) -> bool:
+    # At stage 3 the compiler would trace DeepSpeed's hooks inside each block, again and again.
+    if device.missing_for_compile or config.train.zero_stage == 3:
+        return False
+    # All blocks share the first one's GPU kernels, which take it for granted that a weight is aligned as it was there.
+    # ZeRO lays the weights end to end, so that holds only while their sizes are multiples of 16 bytes.
+    if device.on_gpu and config.model.head_size % 8:
+        return False
+    return flops_of_a_rank > _FLOPS_WORTH_COMPILING["gpu" if device.on_gpu else "cpu"]
 
 
 def size_of(data: Mixture, block_size: int) -> DataSize:

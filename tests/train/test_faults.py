@@ -1,6 +1,7 @@
 """Signals, lost ranks, no memory and divergence."""
 
 import json
+import os
 import signal
 from functools import partial
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from tests.support import faults
-from tests.support.runs import MUON, assert_identical
+from tests.support.runs import MUON, assert_identical, command
 
 SAVING = {"train.steps": 14, "checkpoint.every": 4}
 
@@ -46,6 +47,39 @@ def test_a_dead_or_hung_rank_ends_the_job(new_run, number):
 def test_running_out_of_memory_names_the_settings(new_run):
     message = new_run().refuse(prelude=partial(faults.at_step, 2, partial(torch.empty, 1 << 60, dtype=torch.uint8)))
     assert "out of memory" in message and "train.micro_batch_size (now 2)" in message
+
+
+def throw(error):
+    raise error
+
+
+NCCL_ERROR = (
+    "NCCL error in: /pytorch/torch/csrc/distributed/c10d/NCCLUtils.cpp:94, unhandled system error\n"
+    "ncclSystemError: System call failed.\nLast error:\nNo space left in /dev/shm\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (torch.distributed.DistBackendError(NCCL_ERROR), "(No space left in /dev/shm). If another rank died"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"), "out of memory"),
+    ],
+)
+def test_a_gpus_error_is_explained(new_run, error, advice):
+    assert advice in new_run().refuse(prelude=partial(faults.at_step, 1, partial(throw, error)))
+
+
+def test_an_unknown_network_interface_is_explained(new_run):
+    message = new_run().refuse(prelude=partial(os.putenv, "GLOO_SOCKET_IFNAME", "no-such-card"))
+    assert "could not meet" in message and "no-such-card" in message
+
+
+@pytest.mark.drill
+def test_a_broken_compiler_is_explained(new_run, tmp_path):
+    env = {"CXX": "false", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    done = command("python", "train_ddp.py", *new_run({"train.compile": True}).arguments(), env=env, check=False)
+    assert done.returncode == 1 and "Set train.compile=false" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_early_overflows_are_only_counted(new_run):

@@ -76,6 +76,14 @@ def test_each_saving_saves():
         assert needed(**saving) < needed() < needed(precision="fp32")
 
 
+def test_bf16_before_ampere_has_no_fused_attention():
+    def activations(card, precision):
+        config = resolved("gpt2-small", card, micro_batch_size=8, precision=precision)
+        return memory.estimate(config, 32_000, 1, hardware.named_device(card)).activations
+
+    assert activations("T4", "bf16") > 2 * activations("T4", "fp16") == 2 * activations("A100", "bf16")
+
+
 @pytest.mark.parametrize(("card", "ranks"), [("T4", 8), ("4090", 1), ("10GB", 8)])
 def test_the_advice_on_a_shortage_mends_it(card, ranks):
     device = hardware.named_device(card)

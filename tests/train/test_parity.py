@@ -83,13 +83,32 @@ SWITCHES = {
     "offload": {"train.offload_optimizer": True},
     "stage 3, offload": {"train.zero_stage": 3, "train.offload_optimizer": True},
     "activation checkpointing": {"train.activation_checkpointing": True},
-    "passed through": {"deepspeed.zero_optimization.reduce_bucket_size": 2000},
+    # As with a large model, whose weights stage 3 lets go after each use.
+    "stage 3, activation checkpointing": {
+        "train.zero_stage": 3,
+        "train.activation_checkpointing": True,
+        "deepspeed.zero_optimization.stage3_param_persistence_threshold": 0,
+        "deepspeed.zero_optimization.stage3_max_reuse_distance": 0,
+    },
+    # As on GPUs: two buckets in turn, and a token table that fits in neither.
+    "passed through": {
+        "deepspeed.zero_optimization.overlap_comm": True,
+        "deepspeed.zero_optimization.reduce_bucket_size": 2000,
+        # DeepSpeed looks these up in different ways, and none may pass for a misspelt key.
+        "deepspeed.flops_profiler.enabled": False,
+        "deepspeed.csv_monitor.enabled": False,
+        "deepspeed.dump_state": False,
+    },
 }
 
 
 @pytest.fixture(
     scope="module",
-    params=[("gpt2-adamw", "fp32", 1e-5), ("modern-muon", "fp32", 1e-4), ("gpt2-adamw", "bf16", 5e-3)],
+    params=[
+        pytest.param(("gpt2-adamw", "fp32", 1e-5), marks=pytest.mark.drill),
+        ("modern-muon", "fp32", 1e-4),
+        pytest.param(("gpt2-adamw", "bf16", 5e-3), marks=pytest.mark.drill),
+    ],
     ids=lambda case: "-".join(case[:2]),
 )
 def stage_2(request, tmp_path_factory, packed):
