@@ -27,6 +27,7 @@ from gpt2zh.train.state import RunState
 class CheckpointWriter:
     def __init__(self, folder: RunFolder, data: Mixture, config: Config, ranks: Ranks) -> None:
         self._root, self._data, self._config, self._ranks = folder.checkpoints, data, config, ranks
+        # A rank that reads the first one's claim in its own out_dir is on the same disk.
         self._shares_folder = ranks.from_main(folder.claim()) == folder.claim()
         self._saved_on, self._first_host = folder.saved_on, ranks.from_main(socket.gethostname())
 

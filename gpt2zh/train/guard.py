@@ -21,6 +21,8 @@ class StepResult:
 
 
 class Diverged(Exception):
+    """The run must go back to before `first_step`, and leave out `samples`."""
+
     def __init__(self, reason: str, first_step: int, samples: range) -> None:
         super().__init__(reason)
         self.first_step, self.samples = first_step, samples

@@ -1,4 +1,8 @@
-"""The training loop: the same for one CPU process and for many GPUs."""
+"""The training loop: the same for one CPU process and for many GPUs.
+
+Every rank runs every line, and takes the same branches. A step is one global batch. After it come, as they fall due,
+logging, validation and a checkpoint; before any of those, the guard sees the losses and may send the run back.
+"""
 
 import math
 import time
@@ -16,7 +20,7 @@ from gpt2zh.train.checkpoints import CheckpointWriter
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.evaluate import Evaluator
 from gpt2zh.train.ranks import Ranks
-from gpt2zh.train.reporter import Reporter, Stopwatch
+from gpt2zh.train.reporter import Reporter, Stopwatch, describe_run
 from gpt2zh.train.restore import new_model, restore, roll_back
 from gpt2zh.train.schedule import lr_share
 from gpt2zh.train.setup import Run
@@ -39,7 +43,7 @@ class Trainer:
         self.checkpoints = CheckpointWriter(run.folder, run.data, config, ranks)
         peak_flops = sum(ranks.gather(hardware.peak_flops(ranks.device, hardware.DTYPES[config.train.precision])))
         self.peak_tokens_per_s = peak_flops / flops_per_token(config.model, run.data.tokenizer.vocab_size)
-        self._describe()
+        ranks.say(describe_run(run, self.state, self.batches.samples, self.engine.parameters, ranks))
         self.reporter = Reporter(run.folder, config, ranks, self.state.step, closing)
         # Losses and gradient norms stay on the device until they are needed, since reading one waits for it.
         self.unread: list[tuple[guard.StepResult, torch.Tensor]] = []
@@ -52,13 +56,11 @@ class Trainer:
         stopping = False
         while self.state.step < self.steps and not stopping:
             self._train_step()
-            minutes = self.config.checkpoint.every_minutes
+            overdue = 0 < 60 * self.config.checkpoint.every_minutes < time.monotonic() - self.last_saved
             # Signals and clocks differ between ranks, so the ranks agree on them.
-            stopping, save_by_clock = self.ranks.any(
-                bool(self.stop), 0 < minutes * 60 < time.monotonic() - self.last_saved
-            )
+            stopping, overdue = self.ranks.any(bool(self.stop), overdue)
             try:
-                self._after_step(stopping, save_by_clock)
+                self._after_step(must_save=stopping or overdue)
             except guard.Diverged as divergence:
                 self.state = roll_back(divergence, self.engine, self.run, self.ranks)
                 self.reporter.rewind(self.state.step)
@@ -79,13 +81,12 @@ class Trainer:
         self.unread.append((result, torch.stack([loss, grad_norm])))
         self.stopwatch.steps += 1
 
-    def _after_step(self, stopping: bool, save_by_clock: bool) -> None:
+    def _after_step(self, *, must_save: bool) -> None:
         config, step = self.config, self.state.step
         last = step == self.steps
         log = last or step == 1 or _due(step, config.log.every)
         evaluate = config.eval.every > 0 and (last or _due(step, config.eval.every))
-        save = last or stopping or save_by_clock
-        save = save or _due(step, config.checkpoint.every) or _due(step, config.checkpoint.keep_every)
+        save = last or must_save or _due(step, config.checkpoint.every) or _due(step, config.checkpoint.keep_every)
         if log or evaluate or save:
             result = self._read_results()
             if log:
@@ -98,7 +99,7 @@ class Trainer:
                 self._save(result)
 
     def _read_results(self) -> guard.StepResult:
-        """Fetch the unread steps' losses, averaged over the ranks, and show each to the guard."""
+        """Fetch the unread steps' losses, averaged over the ranks, and show each to the guard. Returns the newest."""
         unread, self.unread = self.unread, []
         values = (self.ranks.sum(torch.stack([values for _, values in unread]).double()) / self.ranks.size).tolist()
         for (result, _), (loss, grad_norm) in zip(unread, values, strict=True):
@@ -144,23 +145,6 @@ class Trainer:
         self.reporter.sync()
         self.checkpoints.save(self.engine, self.state, suspect=suspect)
         self.last_saved = time.monotonic()
-
-    def _describe(self) -> None:
-        model, train, ranks = self.config.model, self.config.train, self.ranks
-        samples = self.state.position + (self.steps - self.state.step) * train.global_batch_size
-        sources = self.run.data.sources
-        seen = sorted(
-            (f"\n  {source.name}, {100 * float(source.share):.4g}% of the samples: " if len(sources) > 1 else " ")
-            + f"{epochs:.2f} epochs of {len(source.train):,} tokens"
-            for source, epochs in zip(sources, self.batches.samples.epochs(samples), strict=True)
-        )
-        ranks.say(
-            f"{model.arch}, {self.engine.parameters / 1e6:.1f}M parameters, {self.config.optim.name}, "
-            f"{train.precision}, ZeRO-{train.zero_stage}{', compiled' if train.compile else ''}, "
-            f"{ranks.size} rank(s) on {ranks.device.type}\n"
-            f"{self.steps:,} steps of {train.global_batch_size} × {model.block_size} tokens in micro-batches of "
-            f"{train.micro_batch_size}:{''.join(seen)}"
-        )
 
     def _finish(self) -> None:
         folder, step = self.run.folder, self.state.step

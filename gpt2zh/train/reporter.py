@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from gpt2zh.data.order import MixedSamples
 from gpt2zh.terminal import Progress
 from gpt2zh.train.config import Config
 from gpt2zh.train.folder import RunFolder
 from gpt2zh.train.metrics import METRICS, SAMPLES, StepLog, summarise
 from gpt2zh.train.ranks import Ranks
+from gpt2zh.train.setup import Run
+from gpt2zh.train.state import RunState
 from gpt2zh.train.tensorboard_log import TensorBoardLog
 from gpt2zh.train.wandb_log import WandbLog
 
@@ -19,8 +22,26 @@ from gpt2zh.train.wandb_log import WandbLog
 _ROWS_AT_RISK = 200
 
 
+def describe_run(run: Run, state: RunState, samples: MixedSamples, parameters: int, ranks: Ranks) -> str:
+    """What a job says before its first step: the model, the recipe, and how often each source will have been seen."""
+    model, train, sources = run.config.model, run.config.train, run.data.sources
+    last_position = state.position + ((train.steps or 0) - state.step) * train.global_batch_size
+    seen = sorted(
+        (f"\n  {source.name}, {100 * float(source.share):.4g}% of the samples: " if len(sources) > 1 else " ")
+        + f"{epochs:.2f} epochs of {len(source.train):,} tokens"
+        for source, epochs in zip(sources, samples.epochs(last_position), strict=True)
+    )
+    return (
+        f"{model.arch}, {parameters / 1e6:.1f}M parameters, {run.config.optim.name}, "
+        f"{train.precision}, ZeRO-{train.zero_stage}{', compiled' if train.compile else ''}, "
+        f"{ranks.size} rank(s) on {ranks.device.type}\n"
+        f"{train.steps:,} steps of {train.global_batch_size} × {model.block_size} tokens in micro-batches of "
+        f"{train.micro_batch_size}:{''.join(seen)}"
+    )
+
+
 class Stopwatch:
-    """Training time and steps since the last lap."""
+    """Training time and steps since the last logged row."""
 
     def __init__(self) -> None:
         self._started, self.steps = time.perf_counter(), 0
@@ -80,6 +101,7 @@ class Reporter:
             self._wandb.set_summary(summarise(self._metrics.rows()) | counts)
 
     def rewind(self, step: int) -> None:
+        """Forget what was logged after `step`, from which training goes on."""
         self._step = step
         if self._ranks.is_main:
             self._metrics.keep_until(step)
@@ -96,7 +118,9 @@ class Reporter:
         for log in (self._metrics, self._wandb, self._tensorboard):
             log.add({"step": step, **values})
         if "train/loss" in values:
-            self._detail = f"  loss {values['train/loss']:.3f}  {values['perf/tokens_per_s']:,.0f} tokens/s"
+            # A job's first row takes in its warming up and compiling, so that speed would mislead.
+            speed = f"  {values['perf/tokens_per_s']:,.0f} tokens/s" if self._detail else ""
+            self._detail = f"  loss {values['train/loss']:.3f} at step {step}{speed}"
         if "val/loss" in values:
             self._summarise()
             self._ranks.say(

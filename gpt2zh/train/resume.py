@@ -5,16 +5,16 @@ from typing import Any
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.errors import UserError
 from gpt2zh.interop.zero_checkpoint import list_checkpoints
-from gpt2zh.settings import flatten
+from gpt2zh.model.config import ModelConfig
 from gpt2zh.train.config import Config
 from gpt2zh.train.folder import RunFolder
 
-_SHAPE = [f"model.{key}" for key in Config().model.model_dump() if key != "dropout"]
+_SHAPE = [f"model.{key}" for key in ModelConfig.model_fields if key != "dropout"]
 _FIXED = ("seed", "optim.name", "train.init_from", *_SHAPE)
 
 
 def refuse_to_start_again(folder: RunFolder, *, first_host: bool) -> None:
-    """Called on every host when there is no checkpoint to continue from."""
+    """With no checkpoint to continue from, refuse a run that once had one. Every host looks at its own folder."""
     if not folder.has_saved():
         return
     if not first_host and list_checkpoints(folder.checkpoints):
@@ -48,7 +48,7 @@ def changed_settings(saved: dict[str, Any], config: Config, data: Mixture) -> li
             f"({saved['config']['data']['path']}). Give that data, {fix}."
         )
     # Through Config, so that a key which the checkpoint predates counts as its default.
-    before, now = Config(**saved["config"]).flat(), flatten(config.model_dump())
+    before, now = Config(**saved["config"]).flat(), config.flat()
     changed = [key for key in before | now if before.get(key) != now.get(key) and key != "out_dir"]
     for key in changed:
         if key in _FIXED:

@@ -47,12 +47,9 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
         if wanted.data.path is None:
             raise UserError("There is no data to train on. Set data.path to a folder made by `gpt2zh pack`.")
         data = Mixture(wanted.data.path)
-    facts = {key: value for key, value in wanted.flat().items() if key not in _PER_HOST}
-    facts |= {"tokenizer": data.tokenizer.fingerprint, "data": data.fingerprint, "device": ranks.device.type}
-    facts |= {f"{package} version": version(package) for package in ("torch", "deepspeed")}
-    facts["gpt2zh version"] = VERSION
-    ranks.check_same(facts | {"Python version": ".".join(platform.python_version_tuple()[:2])})
+    ranks.check_same(_what_hosts_must_share(wanted, data, ranks))
 
+    # The first rank holds the folder, and tells the others what it finds there.
     folder = RunFolder(Path(str(wanted.out_dir)))
     checkpoint, shape = None, wanted.model
     with ranks.together():
@@ -61,6 +58,8 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
             checkpoint = newest_checkpoint(folder.checkpoints, ranks.say)
             shape = _model_shape(wanted, data, checkpoint, ranks)
     saved, shape = ranks.from_main((checkpoint and checkpoint.manifest, shape))
+
+    # Each rank fills in the settings for its own device, and then they agree.
     hosts = ranks.gather(socket.gethostname())
     device = this_device(ranks_on_host=hosts.count(hosts[ranks.rank]))
     with ranks.together():
@@ -92,6 +91,19 @@ def set_up(wanted: Config, ranks: Ranks, closing: ExitStack) -> Run:
     return Run(config, data, folder, checkpoint)
 
 
+def _what_hosts_must_share(wanted: Config, data: Mixture, ranks: Ranks) -> dict[str, object]:
+    return {
+        **{key: value for key, value in wanted.flat().items() if key not in _PER_HOST},
+        "tokenizer": data.tokenizer.fingerprint,
+        "data": data.fingerprint,
+        "device": ranks.device.type,
+        "torch version": version("torch"),
+        "deepspeed version": version("deepspeed"),
+        "gpt2zh version": VERSION,
+        "Python version": ".".join(platform.python_version_tuple()[:2]),
+    }
+
+
 def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | None, ranks: Ranks) -> ModelConfig:
     """A run that starts from another model has that model's shape, and its context unless one is asked for."""
     if wanted.train.init_from is None:
@@ -121,6 +133,7 @@ def _model_shape(wanted: Config, data: Mixture, checkpoint: ZeroCheckpoint | Non
 
 
 def inherited_shape(wanted: ModelConfig, start: ModelConfig) -> ModelConfig:
+    """The shape of `start`, with the dropout that is wanted, and the context if one was given."""
     if "block_size" in wanted.model_fields_set:
         start = config_with_context(start, wanted.block_size)
     return start.model_copy(update={"dropout": wanted.dropout})
@@ -143,6 +156,7 @@ def _begin(
     changes: list[str],
     ranks: Ranks,
 ) -> None:
+    """Record this job's start in the folder, and tell the user where it starts from."""
     started_before = bool(folder.record()["events"])
     step = checkpoint.step if checkpoint else 0
     folder.add_event("start", step, changes=changes)

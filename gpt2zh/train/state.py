@@ -1,4 +1,7 @@
-"""How far a run has come. With the weights and the optimizer's state, this is all that a resume needs."""
+"""How far a run has come. With the weights and the optimizer's state, this is all that a resume needs.
+
+Checkpoints store these fields by name, so a new one needs a default that suits the runs before it.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +19,7 @@ class RunState:
     skipped_steps: int = 0
     """Steps whose gradient overflowed in fp16."""
     recent_losses: list[float] = field(default_factory=list)
+    """Those of the last good steps, against which the guard measures a spike."""
     bad_steps: list[int] = field(default_factory=list)
     """The current streak of steps with a spiking loss or an overflow."""
     previous_position: int = 0
@@ -23,8 +27,10 @@ class RunState:
     best_step: int | None = None
     best_val_loss: float | None = None
     engine: dict[str, Any] = field(default_factory=dict)
+    """The count of updates, and the state of the fp16 loss scale."""
 
     def next_batch(self, size: int) -> range:
+        """The next `size` sample numbers in a row that no roll-back has ruled out."""
         start = self.position
         for skip_start, skip_stop in sorted(self.skipped_ranges):
             if skip_start < start + size and start < skip_stop:

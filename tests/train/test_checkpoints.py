@@ -86,7 +86,7 @@ def test_a_failed_write_leaves_the_earlier_checkpoints_whole(new_run, rank):
 def note_syncs_and_removals(log):
     def noting(action, describe):
         def noted(target):
-            with open(log, "a") as file:
+            with open(log, "a", encoding="utf-8") as file:
                 print(describe(target), file=file)
             action(target)
 

@@ -25,14 +25,14 @@ def note_rows(folder):
 
     def noting(engine, micro_batches, lr_share):
         micro_batches = list(micro_batches)
-        with open(folder / f"rows-{os.environ['RANK']}", "a") as file:
+        with open(folder / f"rows-{os.environ['RANK']}", "a", encoding="utf-8") as file:
             file.writelines(f"{row}\n" for row in torch.cat(micro_batches).tolist())
         return step(engine, micro_batches, lr_share)
 
     Engine.step = noting
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 8])
+@pytest.mark.parametrize("ranks", [1, 2, 3, pytest.param(8, marks=pytest.mark.drill)])
 def test_an_epoch_visits_every_sample_once(new_run, packed, tmp_path, ranks):
     stream = PackedData(packed).train
     # A context at which the epoch is a whole number of batches.
@@ -53,7 +53,7 @@ def note_reads(folder):
     read = TokenStream.read
 
     def noting(stream, start, stop):
-        with open(folder / f"reads-{os.environ['RANK']}", "a") as file:
+        with open(folder / f"reads-{os.environ['RANK']}", "a", encoding="utf-8") as file:
             print(start, file=file)
         return read(stream, start, stop)
 
@@ -101,6 +101,11 @@ def test_looking_at_the_model_does_not_change_its_training(new_run):
     assert "> 春天" in watched.output and "\x1b" not in watched.output
 
 
+def test_the_first_steps_speed_is_not_shown(new_run):
+    output = new_run({"train.steps": 1}).train().output
+    assert "at step 1" in output.partition("step 1/1")[2].partition("\n")[0] and "tokens/s" not in output
+
+
 def count_in_steps(file):
     """Count, in step 3, reductions of gradient-sized tensors and reads of a tensor's value by the host."""
     counts, step = {"reductions": 0, "reads": 0}, Trainer._train_step
@@ -146,6 +151,8 @@ BAD_SETTINGS = [
     ({"data.path": "nowhere"}, "nowhere does not exist"),
     ({"deepspeed.gradient_clipping": 2}, "Use optim.grad_clip instead"),
     ({"deepspeed.zero_optimization.reduce_bucket_sise": 2}, "reduce_bucket_sise"),
+    ({"deepspeed.steps_per_prnit": 2}, "Did you mean `deepspeed.steps_per_print`?"),
+    ({"deepspeed.zero_optimization": "false"}, "holds settings, not a value"),
     ({"deepspeed.fp16.loss_scale": 128}, "Use deepspeed.fp16.initial_scale_power instead"),
     ({"seed": "{rank}"}, "(rank 1) has seed = 1, but"),
 ]
