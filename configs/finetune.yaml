@@ -1,4 +1,4 @@
-# Go on from the model that train.init_from names. It sets the shape, and the derived rates are lower with it.
+# Goes on from the model that `train.init_from` names, with that model's shape and context.
 model: {dropout: 0.1}
 train: {epochs: 3, global_batch_size: 16}
 optim: {name: adamw, schedule: cosine}

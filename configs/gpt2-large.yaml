@@ -1,4 +1,4 @@
-# GPT-2 large, with AdamW in fp16 under ZeRO-2.
+# GPT-2 large.
 model: {arch: gpt2, n_layer: 36, n_head: 20, n_embd: 1280, block_size: 1024, dropout: 0.1}
 train: {epochs: 1, global_batch_size: 512, precision: fp16, zero_stage: 2}
 optim: {name: adamw, schedule: cosine}

@@ -55,7 +55,8 @@ Texts = Annotated[list[str], BeforeValidator(_list_of_texts)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    # A field's docstring is its entry in docs/config.md, which docs/generate_config.py writes.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
@@ -144,6 +145,7 @@ def build(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
     try:
         return kind.model_validate(unflatten(values))
     except ValidationError as error:
+        # A key that takes several types has a problem for each, and the message joins them.
         problems = error.errors()
         path = ".".join(map(str, problems[0]["loc"]))
         key = next((key for key in values if f"{path}.".startswith(f"{key}.")), path)
@@ -154,12 +156,13 @@ def build(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
 
 def _suggestion(key: str, known: list[str]) -> str:
     if key.endswith("vocab_size"):
-        return "The vocabulary size comes from the tokenizer: set it with `gpt2zh tokenizer train --vocab-size`."
+        return (
+            "The vocabulary size comes from the tokenizer: "
+            "set it with --vocab-size of `gpt2zh run` or `gpt2zh tokenizer train`."
+        )
     name = key.rpartition(".")[2]
     name = _OTHER_NAMES.get(name, name)
-    close = [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(
-        key, known, n=1, cutoff=0.5
-    )
-    if len(close) > 1:
-        close = difflib.get_close_matches(key, close, n=1, cutoff=0)
+    # The right name in the wrong section comes before a near spelling.
+    same_name = [other for other in known if other.endswith(f".{name}")]
+    close = difflib.get_close_matches(key, same_name or known, n=1, cutoff=0 if same_name else 0.5)
     return f"Did you mean `{close[0]}`?" if close else f"The settings are {', '.join(known)}."

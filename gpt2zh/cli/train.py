@@ -4,8 +4,13 @@ from typer import Argument, Option
 
 
 def train(
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings to change.")] = None,
-    config: Annotated[str | None, Option(help="A YAML file or a preset's name.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE...]", help="Settings over the config's, such as optim.lr=3e-4 (docs/config.md)."),
+    ] = None,
+    config: Annotated[
+        str | None, Option(help="A YAML file, or a preset such as fast-tiny, fast-small or gpt2-small.")
+    ] = None,
     # The deepspeed launcher passes this; LOCAL_RANK in the environment says the same.
     local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,
 ) -> None:

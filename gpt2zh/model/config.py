@@ -9,15 +9,28 @@ from gpt2zh.settings import Count, Settings
 
 
 class ModelConfig(Settings):
+    """The vocabulary's size is no setting: it comes from the tokenizer of `data.path`. Both architectures pad it to a
+    multiple of 64, and the padding is never predicted.
+    """
+
     arch: Literal["gpt2", "modern"] = "gpt2"
+    """`gpt2` is exactly GPT-2. `modern` has rotary positions, RMSNorm, QK-norm, a gated MLP, no biases, an untied
+    head and output projections that start at zero; its weights are those of a stock Qwen3."""
     n_layer: Count = 4
+    """The depth, in blocks."""
     n_head: Count = 4
+    """Attention heads. They must divide the width, and for `modern` into an even size."""
     n_kv_head: Count | None = None
+    """Fewer key and value heads, a divisor of `model.n_head` (`modern` only). Unset, there are as many."""
     n_embd: Count = 256
+    """The width."""
     block_size: Count = 256
-    # Rotary positions are divided by this, which stretches a trained context over a longer one.
+    """The context, in tokens."""
     position_scale: Annotated[float, Field(ge=1)] = 1.0
+    """Rotary positions are divided by this (`modern` only).
+    [Extending a model's context](fine-tuning.md#another-context-length) sets it."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Dropout on the embeddings, the attention weights and each block's outputs."""
 
     @property
     def modern(self) -> bool:

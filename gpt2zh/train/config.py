@@ -1,4 +1,7 @@
-"""A run's settings. docs/training.md explains each one. `None` and `auto` are filled in by resolve.py."""
+"""A run's settings and presets. What is left `None` or `auto` is filled in by resolve.py.
+
+The docstrings of the settings are the text of docs/config.md: after a change, run docs/generate_config.py.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,73 +46,142 @@ def _weighted_folders(value: Any) -> Any:
 
 class DataConfig(Settings):
     path: Annotated[PathText | list[PathText] | None, BeforeValidator(_weighted_folders)] = None
+    """A folder made by `gpt2zh pack` or by nanoGPT, or [several with weights](token-data.md#mixing-folders), as in
+    `web:3,books:1`."""
 
 
 class TrainConfig(Settings):
     steps: Count | None = None
+    """The run's length in steps. Give this or `train.epochs`: either replaces a preset's length."""
     epochs: Positive | None = None
+    """The run's length in passes over the data. With neither length set, it is 1."""
     global_batch_size: Count = 16
+    """Sequences in a step, over all ranks. It must divide among them."""
     micro_batch_size: Count | Literal["auto"] = "auto"
+    """Sequences in one forward pass; gradient accumulation is derived from it. `auto` is the largest that divides a
+    rank's share of the batch and [is estimated to fit](planning.md#the-automatic-micro-batch) the smallest device."""
     precision: Precision = "auto"
+    """`fp16` has dynamic loss scaling, and `fp32` multiplies matrices in TF32 on GPUs that have it. `auto` is `bf16`
+    on GPUs from Ampere on and on CPUs with AVX-512 BF16 or AMX, `fp16` on Volta and Turing GPUs, and else `fp32`."""
     zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
+    """What ZeRO divides among the ranks: nothing (0), the optimizer (1), the gradients too (2), the weights too (3).
+    Stages 0 and 1 reduce gradients once a step and sum micro-batches in the training precision; 2 and 3 reduce each
+    micro-batch and sum in fp32."""
     offload_optimizer: bool = False
+    """Keep the optimizer in the host's memory (stages 1 to 3). AdamW then runs on the CPU, where torchrun gives each
+    of several ranks one thread unless `OMP_NUM_THREADS` is set."""
     activation_checkpointing: bool = False
+    """Recompute each block in the backward pass, which takes more time and less memory."""
     compile: bool | Literal["auto"] = "auto"
+    """Use `torch.compile`. `auto` does where there is a compiler and the run has more than a few minutes of work,
+    except at stage 3, and on a GPU with a head size that is no multiple of 8."""
     init_from: PathText | None = None
+    """A model to start from, for [fine-tuning](fine-tuning.md)."""
     max_minutes: Positive | None = None
+    """Save and exit once the job has run this long."""
     timeout_minutes: Positive = 10
+    """How long a rank waits for a silent one, once training has begun. During start-up it is always 10."""
 
 
 class OptimConfig(Settings):
+    """The rates and the weight decay that are left unset are derived. Here `w` is √(256 / `model.n_embd`), and `b` is
+    the tokens in a step over 4,096.
+
+    | `optim.name` | `lr` | `embedding_lr` | `head_lr` | `norm_lr` | `weight_decay` |
+    |---|---|---|---|---|---|
+    | `adamw` | 0.001 `w` | `lr` | `lr` | `lr` | 0.1 |
+    | `muon` | 0.02 `b`^0.1 | 5 `lr` | 0.4 `w` `lr` | `lr` | 0 |
+
+    With `train.init_from`, the derived `lr` is a fifth of that. Muon's rates were tuned on `fast-tiny` and
+    [checked at twice its width](performance.md#time-to-quality); at larger widths and batches they are extrapolated.
+    """
+
     name: Literal["adamw", "muon"] = "adamw"
+    """AdamW (betas 0.9 and 0.95), or Muon for the hidden matrices with AdamW (0.7 and 0.95) for the rest."""
     lr: NotNegative | None = None
+    """The peak learning rate of the hidden matrices. Setting it over a config derives the other three rates anew,
+    unless they are set with it."""
     embedding_lr: NotNegative | None = None
+    """The peak rate of an untied token table, which `modern` has."""
     head_lr: NotNegative | None = None
+    """The peak rate of the head, and of GPT-2's token and position tables."""
     norm_lr: NotNegative | None = None
+    """The peak rate of norms and biases."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """Muon's Nesterov momentum."""
     weight_decay: NotNegative | None = None
+    """Weight decay: never on norms or biases, and with Muon on the hidden matrices only."""
     grad_clip: NotNegative = 1.0
+    """The limit on the raw gradient's norm; 0 is none."""
     schedule: Literal["cosine", "wsd"] = "cosine"
+    """What follows the warm-up: a cosine decay, or (`wsd`) a stable rate and then a linear decay."""
     warmup_steps: CountOrZero | None = None
+    """Steps of linear warm-up. Unset, it is 5% of the steps for `cosine` and 1% for `wsd`, and at most 2,000."""
     decay_share: Share = 0.5
+    """The last part of the run, over which `wsd` decays."""
     final_lr_share: Share | None = None
+    """Where the rates end, as a share of their peaks. Unset, it is 0.1 for `cosine` and 0 for `wsd`."""
 
 
 class CheckpointConfig(Settings):
     every: CountOrZero = 1000
+    """Steps between checkpoints; 0 is never. The last step is always saved."""
     every_minutes: NotNegative = 30
+    """Also save when the last checkpoint is this old; 0 is never."""
     keep_last: Count = 3
+    """How many of the newest checkpoints to keep."""
     keep_best: bool = True
+    """Also save and keep the step with the lowest validation loss."""
     keep_every: CountOrZero = 0
+    """Also save and keep every step that is a multiple of this; 0 is none."""
 
 
 class EvalConfig(Settings):
     every: CountOrZero = 500
+    """Steps between validations, with one at the end; 0 is none at all."""
     max_tokens: Count = 1 << 18
+    """Validation tokens to score, in windows spread evenly over the split. A mixture's folders share them equally."""
     prompts: Texts = Field(default=["春天", "从前", "今天"])
+    """The prompts from which the model writes samples at each validation."""
     sample_tokens: CountOrZero = 60
+    """The most tokens in each sample; 0 is no samples."""
 
 
 class GuardConfig(Settings):
+    """These decide when a run has [diverged](failures.md#divergence) and rolls back."""
+
     spike: Positive = 1.0
+    """A loss is a spike when it is above the median of the last 50 good steps by this many nats, and by four times
+    their median deviation."""
     patience: Count = 20
+    """Roll back when a spike has lasted this many steps."""
     max_rollbacks: CountOrZero = 3
+    """After this many roll-backs, stop with advice instead. Changing an `optim.*` setting or the precision allows
+    as many again."""
 
 
 class LogConfig(Settings):
     every: Count = 10
+    """Steps between rows of [metrics](monitoring.md#metrics). The first and the last step have one too."""
     tensorboard: bool = False
+    """Also write [TensorBoard](monitoring.md#tensorboard) event files."""
 
 
 class WandbConfig(Settings):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    """How to log to [wandb](monitoring.md#wandb). `auto` is `WANDB_MODE` where that is set, and else `online`."""
     project: str | None = None
+    """The wandb project. Unset, it is `WANDB_PROJECT` or else `gpt2zh`."""
     name: str | None = None
+    """The run's name in wandb. Unset, it is `WANDB_NAME` or else the name of `out_dir`."""
 
 
 class Config(Settings):
     out_dir: PathText | None = None
+    """The [run's folder](formats.md#run-folder): new, empty, or this run's own. Unset, it is `runs/` and the
+    config's name."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Fixes the first weights, the order of samples and dropout."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -120,6 +192,8 @@ class Config(Settings):
     log: LogConfig = LogConfig()
     wandb: WandbConfig = WandbConfig()
     deepspeed: dict[str, Any] = Field(default={})
+    """Passed to DeepSpeed, as in `deepspeed.fp16.initial_scale_power=12`. A key is refused if DeepSpeed does not
+    know it, if one of ours covers it, or if it would change the checkpoints' layout."""
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump())

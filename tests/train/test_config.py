@@ -1,16 +1,18 @@
 import pytest
 import torch
 
+from docs import generate_config
+from gpt2zh.corpus.settings import CleanSettings
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.errors import UserError
-from gpt2zh.settings import read_overrides
-from gpt2zh.train import hardware
+from gpt2zh.settings import flatten, read_overrides
+from gpt2zh.train import hardware, memory
 from gpt2zh.train.config import OptimConfig, make_config, presets, read_config
 from gpt2zh.train.engine_config import engine_config
-from gpt2zh.train.resolve import resolve
+from gpt2zh.train.resolve import DataSize, resolve
 from gpt2zh.train.schedule import fill_rates, lr_share
-from tests.support.runs import ROOT
 
+LARGE_CORPUS = DataSize(10**10, 10**7, 32_000)
 YAML = "# 学习率\nout_dir: 2024\noptim:\n  lr: 3e-4\ntrain:\n  steps: 1e3\n  compile: off\neval:\n"
 
 
@@ -91,6 +93,20 @@ def test_the_presets_are_as_promised():
     assert all(config.train.global_batch_size % 8 == 0 for config in configs.values())
 
 
+@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("ranks", [1, 8])
+def test_every_preset_resolves_and_fits_an_a100(preset, ranks):
+    card = hardware.named_device("A100")
+    config = resolve(config_of(preset=preset), LARGE_CORPUS, ranks, device=card)
+    left_open = [key for key, value in config.flat().items() if value in (None, "auto")]
+    assert [key for key in left_open if key.startswith(("train.", "optim."))] == [
+        "train.epochs",
+        "train.init_from",
+        "train.max_minutes",
+    ]
+    assert memory.shortage(config, LARGE_CORPUS.vocab_size, ranks, card) is None
+
+
 def test_a_length_replaces_the_presets():
     assert config_of("train.epochs=2", preset="demo").train.steps is None
     assert config_of("train.steps=2", preset="gpt2-small").train.epochs is None
@@ -129,9 +145,21 @@ def test_only_a_long_run_with_a_compiler_is_compiled(packed, monkeypatch):
         compiled("train.compile=true")
 
 
+@pytest.mark.parametrize(("heads", "compiled"), [(5, True), (20, False)])
+def test_a_gpu_is_not_given_kernels_for_weights_that_zero_leaves_unaligned(heads, compiled):
+    wanted = config_of("model.n_embd=1000", f"model.n_head={heads}", preset="fast-small")
+    assert resolve(wanted, LARGE_CORPUS, 1, device=hardware.named_device("A100")).train.compile is compiled
+
+
 @pytest.mark.parametrize(
     ("gpu", "cpu_has_bf16", "precision"),
-    [((9, 0), False, "bf16"), ((7, 5), True, "fp16"), (None, True, "bf16"), (None, False, "fp32")],
+    [
+        ((9, 0), False, "bf16"),
+        ((7, 5), True, "fp16"),
+        ((6, 1), True, "fp32"),
+        (None, True, "bf16"),
+        (None, False, "fp32"),
+    ],
 )
 def test_auto_precision(monkeypatch, gpu, cpu_has_bf16, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu is not None)
@@ -184,6 +212,14 @@ def test_buckets_fit_the_model_and_overlap_on_gpus():
     assert engine_config(config, 1000, 8, on_gpu=False)["zero_optimization"]["reduce_bucket_size"] < 1010
 
 
-def test_the_manual_lists_every_setting_and_preset():
-    manual = (ROOT / "docs/training.md").read_text(encoding="utf-8")
-    assert [name for name in [*config_of().flat(), *presets()] if f"`{name}`" not in manual] == []
+def test_the_reference_is_up_to_date_and_lists_every_setting_and_preset():
+    page = generate_config.PAGE.read_text(encoding="utf-8")
+    assert page == generate_config.page(), "Run python docs/generate_config.py"
+    names = [*config_of().flat(), "deepspeed", *flatten(CleanSettings().model_dump()), *presets()]
+    assert [name for name in names if f"\n| `{name}` | " not in page] == []
+
+
+def test_a_setting_without_a_description_stops_the_reference(monkeypatch):
+    monkeypatch.setattr(OptimConfig.model_fields["lr"], "description", None)
+    with pytest.raises(ValueError, match=r"optim\.lr has no description"):
+        generate_config.page()
