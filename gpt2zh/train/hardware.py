@@ -176,8 +176,9 @@ def _measured_flops(device: torch.device, dtype: torch.dtype) -> float:
     for size in (128, 256, 512, 1024, 2048, 4096, 8192):
         matrix = torch.linspace(-1, 1, size * size, device=device).to(dtype).view(size, size)
         seconds = min(_time_product(matrix) for _ in range(3))
-        best = max(best, 2 * size**3 / seconds)
-        if seconds > 0.002:
+        before, best = best, max(best, 2 * size**3 / seconds)
+        # While the rate still leaps, the time was spent waiting, as for a thread on a busy machine.
+        if seconds > 0.002 and best < 3 * before:
             break
     return best
 

@@ -183,6 +183,11 @@ def test_a_gpu_is_found_in_the_table_by_whole_words(name, tflops):
     assert hardware.listed_peak_flops("NVIDIA RTX A1000") is None
 
 
+def test_a_busy_machines_waits_do_not_pass_for_its_speed(monkeypatch):
+    monkeypatch.setattr(hardware, "_time_product", lambda matrix: 0.004 + 2 * len(matrix) ** 3 / 100e9)
+    assert hardware.peak_flops(torch.device("cpu"), torch.float32) == pytest.approx(100e9, rel=0.2)
+
+
 @pytest.mark.parametrize("steps", [100, 10_000])
 def test_schedules_scale_with_the_run(steps):
     cosine, wsd = OptimConfig(), OptimConfig(schedule="wsd", warmup_steps=steps // 50, decay_share=0.6)
