@@ -1,14 +1,16 @@
 """Causal attention. Letters after a tensor's name give its shape: B batch, T time, H heads, K head size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# Queries, keys and values to the attention's output, in place of `causal_attention`.
+# Takes queries, keys and values, and stands in for `causal_attention`. A `KVCache` makes one for each layer.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-# Beyond this context, keeping the T × T weights for the backward pass costs too much memory.
+# The longest context for `plain_attention`. Beyond it, its T × T weights take too much memory in training.
 PLAIN_UP_TO = 512
 
 
@@ -25,6 +27,7 @@ def causal_attention(q_BTHK: Tensor, k_BTHK: Tensor, v_BTHK: Tensor, dropout: fl
 
 
 def plain_attention(q_BHTK: Tensor, k_BHTK: Tensor, v_BHTK: Tensor, dropout: float) -> Tensor:
+    """Attention as it is defined, without a fused kernel. For the CPU."""
     _, heads, length, head_size = q_BHTK.shape
     if (group := heads // k_BHTK.shape[1]) > 1:
         k_BHTK, v_BHTK = (x.repeat_interleave(group, dim=1) for x in (k_BHTK, v_BHTK))
@@ -32,3 +35,14 @@ def plain_attention(q_BHTK: Tensor, k_BHTK: Tensor, v_BHTK: Tensor, dropout: flo
     positions_T = torch.arange(length)
     weights_BHTT = scores_BHTT.masked_fill(positions_T > positions_T[:, None], -torch.inf).softmax(dim=-1)
     return (F.dropout(weights_BHTT, dropout) if dropout else weights_BHTT) @ v_BHTK
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """For passes whose length keeps changing, as in generating and scoring.
+
+    On Hopper and newer GPUs torch prefers cuDNN's kernel in 16 bits, and that builds a plan for every new shape,
+    which takes far longer than the pass itself.
+    """
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield

@@ -17,14 +17,16 @@ class KVCache:
     """A token is stored at its own position, so rows of unequal length need no padding on the left."""
 
     def __init__(self, config: ModelConfig, rows: int, length: int, like: Tensor) -> None:
+        """`like` gives the dtype and the device."""
         shape = (config.n_layer, rows, config.kv_heads, length, config.head_size)
         self._keys_LBHTK, self._values_LBHTK = like.new_zeros(shape), like.new_zeros(shape)
 
     def keep(self, rows: list[int]) -> None:
+        """Drop the other rows. Those that stay are numbered from 0 again."""
         self._keys_LBHTK, self._values_LBHTK = self._keys_LBHTK[:, rows], self._values_LBHTK[:, rows]
 
     def filling(self, rows: list[int]) -> list[Attend]:
-        """Each layer's attention for `rows`, read from their first token on."""
+        """Each layer's attention for a pass over `rows` from their first token on, which fills their cache."""
 
         def attend(layer: int, q_BTHK: Tensor, k_BTHK: Tensor, v_BTHK: Tensor) -> Tensor:
             length = q_BTHK.shape[1]
@@ -35,7 +37,7 @@ class KVCache:
         return [functools.partial(attend, layer) for layer in range(len(self._keys_LBHTK))]
 
     def stepping(self, positions: list[int]) -> list[Attend]:
-        """Each layer's attention for one more token in every row."""
+        """Each layer's attention for one more token in every row, at that row's position."""
         device, length = self._keys_LBHTK.device, max(positions) + 1
         rows_B, positions_B = torch.arange(len(positions), device=device), torch.tensor(positions, device=device)
         seen_B11T = torch.arange(length, device=device) <= positions_B[:, None, None, None]

@@ -17,6 +17,7 @@ def with_context(saved: SavedModel, block_size: int) -> SavedModel:
     """A shorter context keeps the first positions. A longer one spreads the trained positions over it."""
     weights, trained = dict(saved.weights), saved.config.block_size
     if (table_TD := weights.get("positions.weight")) is not None:
+        # Where each new position falls among the trained ones.
         between_T = torch.arange(block_size, dtype=torch.float64) * min(trained / block_size, 1)
         before_T = between_T.long()
         after_T = (before_T + 1).clamp(max=trained - 1)

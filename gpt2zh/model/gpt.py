@@ -1,6 +1,13 @@
-"""The GPT. `gpt2` is exactly GPT-2, and `modern` is exactly expressible as Qwen3.
+"""The GPT, in two architectures. Each is exactly one that transformers and llama.cpp have, so exports need no code.
 
-Letters after a tensor's name give its shape: B batch, T time, D width, H heads, K head size, V vocabulary.
+                gpt2 (GPT-2)                 modern (Qwen3)
+    positions   a learnt table               rotary
+    norm        LayerNorm                    RMSNorm, on queries and keys too
+    MLP         GELU                         gated SiLU
+    biases      yes                          no
+    head        tied to the token table      its own weights
+
+Letters after a tensor's name give its shape: B batch, T time, D width, H heads, K head size, N = B × T.
 """
 
 import math
@@ -16,14 +23,19 @@ from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.loss import head_loss, token_losses
 
 ROPE_THETA = 10_000.0
+LAYER_NORM_EPS, RMS_NORM_EPS = 1e-5, 1e-6
 # Matrix products are fastest when the vocabulary is a multiple of this.
 VOCAB_MULTIPLE = 64
 # The cosines and sines of each position's angles.
 Rotation = tuple[Tensor, Tensor]
 
 
+def padded_vocab_size(vocab_size: int) -> int:
+    return math.ceil(vocab_size / VOCAB_MULTIPLE) * VOCAB_MULTIPLE
+
+
 def norm(config: ModelConfig, size: int) -> nn.Module:
-    return nn.RMSNorm(size, eps=1e-6) if config.modern else nn.LayerNorm(size, eps=1e-5)
+    return nn.RMSNorm(size, eps=RMS_NORM_EPS) if config.modern else nn.LayerNorm(size, eps=LAYER_NORM_EPS)
 
 
 def linear(config: ModelConfig, inputs: int, outputs: int) -> nn.Linear:
@@ -39,7 +51,16 @@ def gelu(x: Tensor) -> Tensor:
     return (wide * torch.sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3))).to(x.dtype)
 
 
+def rotation_at(positions: Tensor, config: ModelConfig, dtype: torch.dtype) -> Rotation:
+    # Not kept in a buffer: that would be cast to 16 bits with the model, and the angles need 32.
+    size = config.head_size
+    speeds = ROPE_THETA ** (-torch.arange(0, size, 2, device=positions.device) / size)
+    angles = positions[..., None, None] * (speeds / config.position_scale)
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
 def rotate(x_BTHK: Tensor, rotation: Rotation) -> Tensor:
+    """Turn each pair of channels by its position's angle, so that attention depends on distances alone."""
     cos, sin = rotation
     first, second = x_BTHK.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
@@ -57,17 +78,17 @@ class Attention(nn.Module):
             self.query_norm = norm(config, config.head_size)
             self.key_norm = norm(config, config.head_size)
 
-    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached: Attend | None) -> Tensor:
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached_attention: Attend | None) -> Tensor:
         q_BTHK, k_BTHK, v_BTHK = (
             project(x_BTD).unflatten(-1, (-1, self.head_size)) for project in (self.query, self.key, self.value)
         )
         if rotation is not None:
             q_BTHK = rotate(self.query_norm(q_BTHK), rotation)
             k_BTHK = rotate(self.key_norm(k_BTHK), rotation)
-        if cached is None:
+        if cached_attention is None:
             y_BTHK = causal_attention(q_BTHK, k_BTHK, v_BTHK, self.dropout if self.training else 0.0)
         else:
-            y_BTHK = cached(q_BTHK, k_BTHK, v_BTHK)
+            y_BTHK = cached_attention(q_BTHK, k_BTHK, v_BTHK)
         return self.out(y_BTHK.flatten(2))
 
 
@@ -93,8 +114,8 @@ class Block(nn.Module):
         self.mlp = MLP(config)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached: Attend | None = None) -> Tensor:
-        x_BTD = x_BTD + self.dropout(self.attention(self.attention_norm(x_BTD), rotation, cached))
+    def forward(self, x_BTD: Tensor, rotation: Rotation | None, cached_attention: Attend | None = None) -> Tensor:
+        x_BTD = x_BTD + self.dropout(self.attention(self.attention_norm(x_BTD), rotation, cached_attention))
         return x_BTD + self.dropout(self.mlp(self.mlp_norm(x_BTD)))
 
 
@@ -102,9 +123,9 @@ class Head(nn.Linear):
     """Hidden states to logits, or straight to the loss. The padding rows never get any probability."""
 
     def __init__(self, width: int, vocab_size: int) -> None:
-        super().__init__(width, -(-vocab_size // VOCAB_MULTIPLE) * VOCAB_MULTIPLE, bias=False)
+        super().__init__(width, padded_vocab_size(vocab_size), bias=False)
         self.vocab_size = vocab_size
-        self.token_losses = token_losses
+        self.token_losses = token_losses  # `GPT.compile_parts` puts the compiled one here.
 
     def forward(self, x_BTD: Tensor, targets_BT: Tensor | None = None) -> Tensor:
         if targets_BT is None:
@@ -118,15 +139,15 @@ class GPT(nn.Module):
         super().__init__()
         self.config = config
         self.recompute_activations = False
-        head = Head(config.n_embd, vocab_size)
-        self.tokens = nn.Embedding(head.out_features, config.n_embd)
+        self.tokens = nn.Embedding(padded_vocab_size(vocab_size), config.n_embd)
         self.positions = None if config.modern else nn.Embedding(config.block_size, config.n_embd)
         self.dropout = nn.Dropout(config.dropout)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
         self.final_norm = norm(config, config.n_embd)
-        self.head = head
+        self.head = Head(config.n_embd, vocab_size)
         if not config.modern:
             self.head.weight = self.tokens.weight
+
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)
@@ -139,8 +160,9 @@ class GPT(nn.Module):
     def _initial_std(self, name: str) -> float:
         writes_to_stream = name.endswith(".out.weight")
         if not self.config.modern:
-            # Two writes a layer: this keeps the stream's variance the same at any depth.
+            # Each layer adds to the residual stream twice. This keeps its variance the same at any depth.
             return 0.02 / math.sqrt(2 * self.config.n_layer) if writes_to_stream else 0.02
+        # Each block starts as the identity, and the head with nearly equal logits.
         if writes_to_stream:
             return 0.0
         return {"tokens.weight": 0.3, "head.weight": 0.001}.get(name, 0.5 / math.sqrt(self.config.n_embd))
@@ -150,12 +172,12 @@ class GPT(nn.Module):
         return self.head(self.hidden(ids_BT), targets_BT)
 
     def hidden(self, ids_BT: Tensor, positions: Tensor | None = None, cache: Sequence[Attend] = ()) -> Tensor:
-        """What the head reads. Generation gives each token's position, and each layer's cached attention."""
+        """What the head reads. `positions` and `cache`, which has each layer's attention, are for generation."""
         if positions is None:
             positions = torch.arange(ids_BT.shape[1], device=ids_BT.device)
         x_BTD = self.tokens(ids_BT)
         if self.positions is None:
-            rotation = self._rotation(positions, x_BTD.dtype)
+            rotation = rotation_at(positions, self.config, x_BTD.dtype)
         else:
             rotation, x_BTD = None, x_BTD + self.positions(positions)
         x_BTD = self.dropout(x_BTD)
@@ -166,16 +188,9 @@ class GPT(nn.Module):
                 x_BTD = block(x_BTD, rotation, cache[layer] if cache else None)
         return self.final_norm(x_BTD)
 
-    def _rotation(self, positions: Tensor, dtype: torch.dtype) -> Rotation:
-        # Not a buffer: that would be cast to 16 bits with the model, and the angles need 32.
-        size = self.config.head_size
-        speeds = ROPE_THETA ** (-torch.arange(0, size, 2, device=positions.device) / size)
-        angles = positions[..., None, None] * (speeds / self.config.position_scale)
-        return angles.cos().to(dtype), angles.sin().to(dtype)
-
     def compile_parts(self) -> None:
-        """Block by block: all blocks share one compilation, and each one's gradients can be reduced
-        while the next one's are computed."""
+        # Block by block: all blocks share one compilation, and each one's gradients can be reduced
+        # while the next one's are computed.
         for block in self.blocks:
             block.compile(dynamic=False)
         self.head.token_losses = torch.compile(token_losses, dynamic=False)

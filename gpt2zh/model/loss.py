@@ -6,19 +6,22 @@ hand, so they are neither kept for the backward pass nor computed twice.
 Letters after a tensor's name give its shape: N tokens, D width, V vocabulary.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+# `token_losses`, compiled or not.
 TokenLosses = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
-# Small enough to stay in a CPU's cache, and large enough to fill a GPU. Smaller batches go in quarters.
+# Small enough to stay in a CPU's cache, and large enough to fill a GPU.
 _SLICE_TOKENS = {"cpu": 512, "cuda": 4096}
 
 
 def slice_tokens(tokens: int, device_type: str) -> int:
-    return min(_SLICE_TOKENS[device_type], max(-(-tokens // 4), 128))
+    """How many of a batch's `tokens` go in a slice. A small batch still saves memory by going in quarters."""
+    return min(_SLICE_TOKENS[device_type], max(math.ceil(tokens / 4), 128))
 
 
 def token_losses(logits_NV: Tensor, targets_N: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
@@ -56,10 +59,8 @@ class _HeadLoss(torch.autograd.Function):
     ) -> Tensor:
         total = x_ND.new_zeros((), dtype=torch.float32)
         if with_gradients:
-            x_grad_ND, weight_grad_VD = (
-                torch.empty_like(x_ND),
-                torch.zeros_like(weight_VD, dtype=torch.float32),
-            )
+            x_grad_ND = torch.empty_like(x_ND)
+            weight_grad_VD = torch.zeros_like(weight_VD, dtype=torch.float32)
             ctx.save_for_backward(x_grad_ND, weight_grad_VD)
         size = slice_tokens(len(x_ND), x_ND.device.type)
         for start in range(0, len(x_ND), size):

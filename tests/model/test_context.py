@@ -1,17 +1,17 @@
 import pytest
 import torch
 
-import gpt2zh
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.context import with_context
 from gpt2zh.model.file import SavedModel
 from gpt2zh.model.gpt import GPT
+from gpt2zh.tokenizer.store import load_tokenizer
 
 
 @pytest.fixture(params=["gpt2", "modern"])
 def saved(request, packed):
     torch.manual_seed(0)
-    tokenizer, config = gpt2zh.load_tokenizer(packed), ModelConfig(arch=request.param, n_embd=32, block_size=8)
+    tokenizer, config = load_tokenizer(packed), ModelConfig(arch=request.param, n_embd=32, block_size=8)
     parameters = GPT(config, tokenizer.vocab_size).named_parameters()
     return SavedModel(config, tokenizer, {name: 0.3 * torch.randn_like(p) for name, p in parameters})
 
