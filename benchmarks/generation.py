@@ -15,7 +15,8 @@ import transformers
 from gpt2zh.corpus.read import find_files, read_texts
 from gpt2zh.inference.runner import PRECISIONS, Runner
 from gpt2zh.inference.sampling import Sampling
-from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
+from gpt2zh.interop.hf_config import to_hf_config
+from gpt2zh.interop.hf_weights import to_hf_weights
 from gpt2zh.model.file import SavedModel
 from gpt2zh.model.gpt import GPT
 from gpt2zh.terminal import table

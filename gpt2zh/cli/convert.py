@@ -9,7 +9,10 @@ from gpt2zh.terminal import printable
 def convert(
     sources: Annotated[
         list[str],
-        Argument(metavar="RUN_OR_CHECKPOINT", help="Or any other model. Several checkpoints are averaged."),
+        Argument(
+            metavar="RUN_OR_CHECKPOINT",
+            help="A run or a checkpoint; several are averaged. Or a model file, a Hugging Face folder or a hub name.",
+        ),
     ],
     out: Annotated[Path, Option(metavar="FILE.safetensors", help="The file to write.")],
     step: Annotated[

@@ -6,18 +6,21 @@ from typer import Option
 from gpt2zh.cli.generate import Model
 from gpt2zh.terminal import printable
 
-# llama.cpp's users know the first two as f32 and f16.
-_OTHER_NAMES = {"f32": "fp32", "f16": "fp16"}
+_LLAMA_CPP_NAMES = {"f32": "fp32", "f16": "fp16"}
 
 
 def export(
     model: Model,
-    format: Annotated[Literal["hf", "gguf"], Option(help="A folder for transformers, or a file for llama.cpp.")],
+    format: Annotated[Literal["hf", "gguf"], Option(help="hf: a folder for transformers. gguf: a file for llama.cpp.")],
     out: Annotated[Path, Option(metavar="PATH", help="The folder or file to write.")],
     dtype: Annotated[
-        Literal["f32", "f16", "bf16", "q8_0", "fp32", "fp16"],
-        Option(metavar="f32|f16|bf16|q8_0", case_sensitive=False, help="How the weights are stored; q8_0 is for gguf."),
-    ] = "f32",
+        Literal["fp32", "fp16", "bf16", "q8_0", "f32", "f16"],
+        Option(
+            metavar="fp32|fp16|bf16|q8_0",
+            case_sensitive=False,
+            help="How the weights are stored; q8_0 is for gguf only. llama.cpp's names f32 and f16 work too.",
+        ),
+    ] = "fp32",
 ) -> None:
     """Write a model for stock transformers or llama.cpp.
 
@@ -26,5 +29,5 @@ def export(
     from gpt2zh.interop.gguf_export import export_gguf
     from gpt2zh.interop.hf_export import export_hf
 
-    (export_hf if format == "hf" else export_gguf)(model, out, _OTHER_NAMES.get(dtype, dtype))
+    (export_hf if format == "hf" else export_gguf)(model, out, _LLAMA_CPP_NAMES.get(dtype, dtype))
     print(printable(str(out)))

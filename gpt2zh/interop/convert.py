@@ -13,6 +13,7 @@ from gpt2zh.terminal import say
 def convert(
     sources: Sequence[str | Path], out: Path, step: str = "last", average: int = 1, dtype: str = "fp32"
 ) -> None:
+    # With nothing to choose or to average, the source may be any model. Otherwise each must hold checkpoints.
     if (len(sources), step, average) == (1, "last", 1):
         saved = open_model(sources[0])
     else:

@@ -8,13 +8,13 @@ from torch import Tensor
 from gpt2zh.disk import replacing
 from gpt2zh.errors import UserError, import_extra
 from gpt2zh.interop.gguf_vocabulary import add_vocabulary
-from gpt2zh.interop.hf_layout import joined_weights
 from gpt2zh.interop.sources import open_model
+from gpt2zh.interop.weight_names import joined_weights
 from gpt2zh.model.config import ModelConfig
-from gpt2zh.model.gpt import ROPE_THETA
+from gpt2zh.model.gpt import LAYER_NORM_EPS, RMS_NORM_EPS, ROPE_THETA
 from gpt2zh.terminal import say
 
-# Their module, and ours that it is made of. {} is a layer's number.
+# llama.cpp's modules, as `weight_names.Modules`.
 _BOTH = {
     "token_embd": ["tokens"],
     "blk.{}.attn_norm": ["blocks.{}.attention_norm"],
@@ -55,7 +55,7 @@ def export_gguf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
     if out.exists() and not _is_ours(out):
         raise UserError(f"{out} already holds something else. Give --out another file name.")
     saved = open_model(source)
-    saved.cast("fp32")
+    saved.cast("fp32")  # For its check that the weights are finite. gguf does the rounding.
     writer = gguf.GGUFWriter(None, "qwen3" if saved.config.modern else "gpt2")
     writer.add_tags([_MADE_BY])
     writer.add_name(out.stem.encode(errors="replace").decode())
@@ -64,7 +64,7 @@ def export_gguf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
     _add_shape(writer, saved.config, gguf)
     add_vocabulary(writer, saved.tokenizer)
     if dtype == "q8_0" and saved.config.n_embd % _Q8_BLOCK:
-        say(f"warning: q8_0 needs rows that are a multiple of {_Q8_BLOCK} long. The other matrices are stored as f16.")
+        say(f"warning: q8_0 needs rows that are a multiple of {_Q8_BLOCK} long. The other matrices are stored as fp16.")
     if not saved.config.modern and saved.config.block_size % _CONTEXT_MULTIPLE:
         say(
             f"warning: llama.cpp rounds the context up to a multiple of {_CONTEXT_MULTIPLE}, and aborts past this "
@@ -90,12 +90,12 @@ def _add_shape(writer: Any, config: ModelConfig, gguf: Any) -> None:
     writer.add_feed_forward_length(config.mlp_size)
     writer.add_head_count(config.n_head)
     if not config.modern:
-        writer.add_layer_norm_eps(1e-5)
+        writer.add_layer_norm_eps(LAYER_NORM_EPS)
         return
     writer.add_head_count_kv(config.kv_heads)
     writer.add_key_length(config.head_size)
     writer.add_value_length(config.head_size)
-    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_layer_norm_rms_eps(RMS_NORM_EPS)
     writer.add_rope_freq_base(ROPE_THETA)
     if config.position_scale != 1:
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
@@ -107,7 +107,7 @@ def _stored_as(name: str, tensor: Tensor, dtype: str) -> str:
     if tensor.dim() == 1 or name == "position_embd.weight":
         return "fp32"
     if dtype in ("fp16", "q8_0") and tensor.abs().max() > _FP16_LARGEST:
-        raise UserError(f"The weight {name} has values too large for {dtype}. Use --dtype bf16 or f32.")
+        raise UserError(f"The weight {name} has values too large for {dtype}. Use --dtype bf16 or fp32.")
     return "fp16" if dtype == "q8_0" and tensor.shape[1] % _Q8_BLOCK else dtype
 
 

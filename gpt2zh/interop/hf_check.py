@@ -7,10 +7,11 @@ from tokenizers.models import Unigram
 
 from gpt2zh.errors import UserError
 from gpt2zh.interop.hf_import import import_folder
+from gpt2zh.interop.weight_names import TOKEN_TABLES
 from gpt2zh.model.file import SavedModel
 from gpt2zh.terminal import say
 
-LOGIT_TOLERANCE = 1e-4
+_LOGIT_TOLERANCE = 1e-4
 _MOST_POSITIONS = 256
 # What tokenizers tend to get wrong.
 _TEXTS = (
@@ -45,16 +46,16 @@ def check_export(saved: SavedModel, folder: Path) -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False).float()
         gap, largest = (model(ids_BT).logits - ours).abs().max().item(), ours.abs().max().item()
     # Logits in the hundreds, as OpenAI's GPT-2 has, differ by the tolerance from rounding alone.
-    if not gap <= LOGIT_TOLERANCE * max(1.0, largest / 10):
+    if not gap <= _LOGIT_TOLERANCE * max(1.0, largest / 10):
         raise _failed(f"the logits of transformers {transformers.__version__} differ by {gap:.1e}")
     say(
         f"Checked: the weights read back unchanged, and transformers {transformers.__version__} gives the same ids, "
         f"and logits within {gap:.1e} (the largest is {largest:.0f})."
     )
-    if gap > LOGIT_TOLERANCE:
-        say(f"warning: That is over {LOGIT_TOLERANCE:.0e}, but within fp32's rounding of logits this large.")
+    if gap > _LOGIT_TOLERANCE:
+        say(f"warning: that is over {_LOGIT_TOLERANCE:.0e}, but within fp32's rounding of logits this large.")
     if unigram:
-        say("warning: With a unigram tokenizer, transformers may order equally likely pieces differently.")
+        say("warning: with a unigram tokenizer, transformers may order equally likely pieces differently.")
 
 
 def _check_import(saved: SavedModel, folder: Path) -> None:
@@ -62,7 +63,7 @@ def _check_import(saved: SavedModel, folder: Path) -> None:
     if back.tokenizer.fingerprint != saved.tokenizer.fingerprint:
         raise _failed("it reads back with another tokenizer")
     for name, weight in saved.weights.items():
-        rows = vocab_size if name in ("tokens.weight", "head.weight") else None
+        rows = vocab_size if name in TOKEN_TABLES else None
         if not back.weights[name][:rows].equal(weight[:rows].float()):
             raise _failed(f"{name} reads back changed")
 

@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gpt2zh.disk import checksum
 from gpt2zh.errors import UserError
 from gpt2zh.interop.hf_check import check_export
+from gpt2zh.interop.hf_config import to_hf_config
 from gpt2zh.interop.hf_import import CONFIG, FACTS_KEY
-from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
+from gpt2zh.interop.hf_weights import to_hf_weights
 from gpt2zh.interop.model_card import model_card
 from gpt2zh.interop.sources import MODEL_FILE, open_model
 from gpt2zh.model.file import DTYPES, SavedModel, write_tensors
@@ -18,10 +20,10 @@ from gpt2zh.tokenizer.store import SUBFOLDER, save_tokenizer
 
 def export_hf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
     if dtype not in DTYPES:
-        raise UserError(f"Only GGUF has {dtype}. Use --format gguf, or --dtype f32, f16 or bf16.")
+        raise UserError(f"Only GGUF has {dtype}. Use --format gguf, or --dtype fp32, fp16 or bf16.")
     _refuse_to_lose_edits(out)
     # No inputs are recorded: the folder is made to be published, and their paths are private.
-    with Stage("export", out, inputs=[], settings={"dtype": dtype}).writing() as (folder, _):
+    with Stage("export", out, inputs=[], settings={"dtype": dtype}).writing() as (folder, manifest):
         saved = open_model(source)
         saved.cast(dtype)
         write_tensors(to_hf_weights(saved), folder / MODEL_FILE, {"format": "pt", FACTS_KEY: json.dumps(saved.facts)})
@@ -29,12 +31,16 @@ def export_hf(source: str | Path, out: Path, dtype: str = "fp32") -> None:
         _write_tokenizer(saved, folder)
         (folder / "README.md").write_text(model_card(saved, out.resolve().name), encoding="utf-8")
         check_export(saved, folder)
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        manifest["checksums"] = {file.relative_to(folder).as_posix(): checksum(file) for file in files}
 
 
 def _refuse_to_lose_edits(out: Path) -> None:
     """People complete the model card, and transformers saves into the folder that it loaded from."""
-    for name, size in read_manifest(out, "export")["files"].items() if kind_of(out) == "export" else []:
-        if (out / name).is_file() and (out / name).stat().st_size != size:
+    if kind_of(out) != "export":
+        return
+    for name, exported in read_manifest(out, "export")["checksums"].items():
+        if (out / name).is_file() and checksum(out / name) != exported:
             raise UserError(f"{out / name} was changed after it was exported. Move it, or give --out another folder.")
 
 
@@ -44,6 +50,7 @@ def _write_configs(saved: SavedModel, folder: Path, dtype: str) -> None:
     # No pad_token_id here: Qwen3 would never train that token's embedding, and it also ends every document.
     config = to_hf_config(saved.config) | ids | {"vocab_size": tokenizer.vocab_size}
     _write_json(folder / CONFIG, config | {"torch_dtype": str(DTYPES[dtype]).removeprefix("torch.")})
+    # The defaults of `gpt2zh generate`.
     sampling = {"do_sample": True, "temperature": 0.8, "top_k": 0, "top_p": 0.95}
     limits = {
         # transformers' GPT-2 fails past its context, so leave room for a prompt.

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from gpt2zh import hub
 from gpt2zh.errors import UserError
-from gpt2zh.interop.hf_layout import from_hf_config, from_hf_weights
+from gpt2zh.interop.hf_config import from_hf_config
+from gpt2zh.interop.hf_weights import from_hf_weights
 from gpt2zh.model.file import SavedModel, read_tensors
 from gpt2zh.stage import kind_of
 from gpt2zh.tokenizer.base import Tokenizer
@@ -48,13 +49,12 @@ def import_folder(folder: Path, name: str | None = None) -> SavedModel:
     theirs: dict[str, Tensor] = {}
     for file in files:
         theirs |= _read_weights(file)
-    return SavedModel(
-        config, tokenizer, from_hf_weights(theirs, config, tokenizer.vocab_size, source), _facts(files[0])
-    )
+    weights = from_hf_weights(theirs, config, tokenizer.vocab_size, source)
+    return SavedModel(config, tokenizer, weights, _facts(files[0]))
 
 
 def _tokenizer(folder: Path) -> Tokenizer:
-    """Our exports keep the original too, which shards know by its fingerprint. It holds until tokens are added."""
+    """Our exports also keep the original, which shards know by its fingerprint. Use it unless tokens were added."""
     theirs = load_model_tokenizer(folder)
     original = load_tokenizer(folder) if kind_of(folder / SUBFOLDER) == "tokenizer" else theirs
     return original if original.token_names() == theirs.token_names() else theirs
@@ -108,7 +108,7 @@ def _unpickle(file: Path) -> dict[str, Tensor]:
             ) from None
         raise UserError(f"{file} is damaged or cut short. Copy or download it again.") from None
     if not isinstance(weights, dict) or not all(isinstance(weight, Tensor) for weight in weights.values()):
-        raise UserError(f"{file} holds something else than a model's weights. Save the model with save_pretrained.")
+        raise UserError(f"{file} holds something other than a model's weights. Save the model with save_pretrained.")
     return {str(name): weight.detach() for name, weight in weights.items()}
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from gpt2zh.interop.weight_names import TOKEN_TABLES
 from gpt2zh.model.file import SavedModel
 
 _FACTS = {
@@ -47,7 +48,7 @@ print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
 
 def model_card(saved: SavedModel, name: str) -> str:
     config, tokenizer = saved.config, saved.tokenizer
-    padding = (len(saved.weights["tokens.weight"]) - tokenizer.vocab_size) * config.n_embd * (2 if config.modern else 1)
+    padding = sum(saved.weights[name][tokenizer.vocab_size :].numel() for name in TOKEN_TABLES if name in saved.weights)
     rows = {
         "Architecture": "Qwen3" if config.modern else "GPT-2",
         "Parameters": sum(weight.numel() for weight in saved.weights.values()) - padding,

@@ -18,13 +18,13 @@ from gpt2zh.interop.zero_checkpoint import (
     list_checkpoints,
     newest_checkpoint,
 )
-from gpt2zh.model.file import SavedModel, known_config
+from gpt2zh.model.file import SavedModel, stored_model_config
 from gpt2zh.terminal import say
 from gpt2zh.tokenizer.store import load_tokenizer
 
 
 def find_checkpoints(source: Path, step: str = "last", count: int = 1) -> list[ZeroCheckpoint]:
-    """A checkpoint itself or, of a run, the `count` that end with `step`. None where `source` has none."""
+    """A checkpoint itself or, of a run, the `count` that end with `step`. Empty if `source` holds no checkpoint."""
     if (source / MANIFEST).exists() or any(source.glob("*mp_rank_*_states.pt")):
         if step != "last" or count > 1:
             raise UserError(f"{source} is one checkpoint. Give --step and --average the run's folder.")
@@ -54,10 +54,12 @@ def find_checkpoints(source: Path, step: str = "last", count: int = 1) -> list[Z
 def from_checkpoints(checkpoints: Sequence[ZeroCheckpoint]) -> SavedModel:
     """The mean of their weights."""
     newest = max(checkpoints, key=lambda checkpoint: checkpoint.step)
-    config = known_config(newest.manifest["config"]["model"], newest.path)
+    config = stored_model_config(newest.manifest["config"]["model"], newest.path)
     for checkpoint in checkpoints:
-        shape = known_config(checkpoint.manifest["config"]["model"] | {"dropout": config.dropout}, checkpoint.path)
-        if shape != config or checkpoint.manifest["tokenizer"] != newest.manifest["tokenizer"]:
+        # Dropout may change during a run, and is no part of the shape.
+        stored = checkpoint.manifest["config"]["model"] | {"dropout": config.dropout}
+        same_shape = stored_model_config(stored, checkpoint.path) == config
+        if not same_shape or checkpoint.manifest["tokenizer"] != newest.manifest["tokenizer"]:
             raise UserError(
                 f"{checkpoint.path} and {newest.path} differ in shape or tokenizer. Average checkpoints of one run."
             )

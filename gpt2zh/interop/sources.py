@@ -6,7 +6,7 @@ from gpt2zh import hub
 from gpt2zh.errors import UserError
 from gpt2zh.interop import hf_import
 from gpt2zh.interop.runs import find_checkpoints, from_checkpoints
-from gpt2zh.model.file import SavedModel, is_model_file, read_model_file
+from gpt2zh.model.file import SavedModel, is_model_file, not_a_model_file, read_model_file
 
 MODEL_FILE = "model.safetensors"
 
@@ -35,17 +35,16 @@ def open_model(source: str | Path) -> SavedModel:
 
 
 def _open_file(path: Path) -> SavedModel:
-    if not is_model_file(path):
-        if path.name in (hf_import.CONFIG, *hf_import.WEIGHT_FILES):
-            if (path.parent / hf_import.CONFIG).is_file():
-                return hf_import.import_folder(path.parent)
-            if path.name != MODEL_FILE:
-                raise UserError(
-                    f"{path} is part of a Hugging Face model. Put its config.json and vocabulary beside it."
-                )
-        with path.open("rb") as file:
-            if file.read(4) == b"GGUF":
-                raise UserError(
-                    f"{path} is a GGUF file, which gpt2zh only writes. Give the model that it was made from."
-                )
-    return read_model_file(path)
+    """Our single file, or one file of a Hugging Face folder, which stands for the folder."""
+    if is_model_file(path):
+        return read_model_file(path)
+    if path.name in (hf_import.CONFIG, *hf_import.WEIGHT_FILES):
+        if (path.parent / hf_import.CONFIG).is_file():
+            return hf_import.import_folder(path.parent)
+        # A model.safetensors by itself may as well be one of ours that is cut short.
+        if path.name != MODEL_FILE:
+            raise UserError(f"{path} is part of a Hugging Face model. Put its config.json and vocabulary beside it.")
+    with path.open("rb") as file:
+        if file.read(4) == b"GGUF":
+            raise UserError(f"{path} is a GGUF file, which gpt2zh only writes. Give the model that it was made from.")
+    raise not_a_model_file(path)

@@ -23,7 +23,7 @@ _MAPPED_ELEMENTS = 1 << 22
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    """Unlike other refusals, this one lets a run fall back on an older checkpoint."""
 
 
 class _Ignored:
@@ -67,7 +67,7 @@ def _digest(manifest: dict[str, Any]) -> str:
 def newest_checkpoint(
     folder: Path, report: Callable[[str], None], wanted: Callable[["ZeroCheckpoint"], bool] = lambda _: True
 ) -> "ZeroCheckpoint | None":
-    """The newest whole checkpoint in `folder`. Damaged newer ones are reported; only damaged ones is an error."""
+    """The newest whole, `wanted` checkpoint. Damaged ones are reported; with no whole one, that is an error."""
     damage = []
     for path in list_checkpoints(folder).values():
         try:
@@ -91,12 +91,14 @@ class ZeroCheckpoint:
         self.path = path
         try:
             self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
+            # First, since a newer format may have another checksum, and must not be passed over as damaged.
+            if isinstance(version := self.manifest["version"], int):
+                check_format_version(version, FORMAT_VERSION, path)
             intact = self.manifest.pop("checksum") == _digest(self.manifest)
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             intact = False
         if not intact:
             raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {MANIFEST} is missing or changed.")
-        check_format_version(self.manifest["version"], FORMAT_VERSION, path)
         for name, expected in self.manifest["files"].items():
             if not (path / name).is_file():
                 raise DamagedCheckpoint(f"The checkpoint {path} is damaged: {name} is missing.")
@@ -112,7 +114,7 @@ class ZeroCheckpoint:
         return torch.cat(parts).view(self.shapes[name])
 
     def add_weights_to(self, totals: dict[str, Tensor]) -> None:
-        """Takes little memory beyond `totals`, however large a shard is."""
+        """Add each weight to its total. This takes little memory beyond `totals`, however large a shard is."""
         for rank, layout in enumerate(self._layouts):
             weights, touched = None, 0
             for name, fragment in layout.items():
@@ -132,6 +134,7 @@ class ZeroCheckpoint:
         return [(layout, self._shard(rank)) for rank, layout in enumerate(self._layouts)]
 
     def _shard(self, rank: int) -> dict[str, list[Tensor]]:
+        """A rank's tensors of each quantity, which DeepSpeed keeps under other keys at each stage."""
         stage = self._stage
         ending = f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" if stage else "mp_rank_00_model_states.pt"
         saved = self._load(next(name for name in self.manifest["files"] if name.endswith(ending)))
@@ -142,11 +145,9 @@ class ZeroCheckpoint:
             wrapper = saved["optimizer_state_dict"]
             weights, optimizer = wrapper["single_partition_of_fp32_groups"], wrapper["base_optimizer_state"]
         elif "fp32_groups" in saved["optimizer"]:
-            weights, optimizer = (
-                saved["optimizer"]["fp32_groups"][0],
-                saved["optimizer"]["optimizer_state_dict"],
-            )
-        else:
+            wrapper = saved["optimizer"]
+            weights, optimizer = wrapper["fp32_groups"][0], wrapper["optimizer_state_dict"]
+        else:  # Stage 0 in fp32 has no wrapper and no second copy of the weights.
             weights, optimizer = [saved["module"][name] for name in self.shapes], saved["optimizer"]
         states = [optimizer["state"][index] for index in range(len(weights))]
         return {

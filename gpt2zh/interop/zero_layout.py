@@ -15,7 +15,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 @dataclass(frozen=True)
 class Fragment:
-    """`size` elements of a parameter, from its `start`-th on, which lie at `offset` in a rank's tensor."""
+    """`size` elements of a parameter, from its `start`-th on. They lie at `offset` in a rank's `tensor`-th tensor."""
 
     start: int
     size: int
@@ -23,9 +23,11 @@ class Fragment:
     offset: int
 
     def within(self, tensors: Sequence[Tensor]) -> Tensor:
+        """These elements in a rank's tensors."""
         return tensors[self.tensor].detach().view(-1)[self.offset : self.offset + self.size]
 
     def of(self, whole: Tensor) -> Tensor:
+        """These elements in the whole parameter."""
         return whole.view(-1)[self.start : self.start + self.size]
 
 

@@ -34,6 +34,7 @@ class SavedModel:
     config: ModelConfig
     tokenizer: Tokenizer
     weights: dict[str, Tensor]
+    # What is known of its training, such as the step and the validation loss.
     facts: dict[str, Any] = field(default_factory=dict)
 
     def build(self) -> GPT:
@@ -42,11 +43,11 @@ class SavedModel:
             raise UserError("The model's weights do not fit its config, so it is damaged. Convert it again.")
         with _WithoutInit():
             model = GPT(self.config, self.tokenizer.vocab_size)
-        model.load_state_dict(self.weights, strict=False)
+        model.load_state_dict(self.weights, strict=False)  # A tied head has no entry of its own.
         return model.eval()
 
     def cast(self, dtype: str) -> None:
-        """In place, so that the model is never in memory twice."""
+        """Round the weights to `dtype` and check that they are finite. In place, so that they are never held twice."""
         for name in self.weights:
             self.weights[name] = self.weights[name].to(DTYPES[dtype])
             # Both ends, rather than isfinite on all of it, which would make several copies.
@@ -56,7 +57,7 @@ class SavedModel:
 
 
 class _WithoutInit(TorchFunctionMode):
-    """Drawing weights that are about to be replaced takes seconds, and would move the caller's seed."""
+    """Skips `nn.init`. Drawing weights that are about to be replaced takes seconds, and moves the caller's seed."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__module__", None) == "torch.nn.init":
@@ -70,7 +71,7 @@ def weight_shapes(config: ModelConfig, vocab_size: int) -> dict[str, torch.Size]
 
 
 def write_model_file(saved: SavedModel, path: Path) -> None:
-    # One of ours that is cut short cannot be told from someone else's.
+    # This refuses one of ours that is cut short too, since it cannot be told from someone else's file.
     if path.exists() and not is_model_file(path):
         raise UserError(f"{path} already holds something else. Give --out another file name.")
     about = {
@@ -89,32 +90,33 @@ def write_model_file(saved: SavedModel, path: Path) -> None:
 
 def read_model_file(path: Path) -> SavedModel:
     if not is_model_file(path):
-        raise UserError(f"{path} is not a gpt2zh model file, or it is cut short. Give a file made by `gpt2zh convert`.")
+        raise not_a_model_file(path)
     try:
         with safe_open(path, "pt") as file:
             about = json.loads(file.metadata()[_METADATA_KEY])
         check_format_version(about["version"], FORMAT_VERSION, path)
         tensors, digests = {}, {}
         for name, tensor in read_tensors(path):
-            tensors[name], digests[name] = tensor.float() if tensor.is_floating_point() else tensor, _digest(tensor)
+            digests[name] = _digest(tensor)
+            tensors[name] = tensor.float() if tensor.is_floating_point() else tensor
         if about.pop("checksum") != _checksum(about, digests):
             raise ValueError("changed since it was written")
         model = tensors.pop(_TOKENIZER_TENSOR).numpy().tobytes()
         tokenizer = tokenizer_from_bytes(about["tokenizer"]["kind"], model, path)
         if tokenizer.fingerprint != about["tokenizer"]["fingerprint"]:
             raise ValueError("another tokenizer")
-        shape, facts = about["model"], about["facts"]
+        stored_config, facts = about["model"], about["facts"]
     except (ValueError, KeyError, TypeError, SafetensorError):
         raise UserError(f"{path} is damaged. Copy it or convert it again.") from None
-    return SavedModel(known_config(shape, path), tokenizer, tensors, facts)
+    return SavedModel(stored_model_config(stored_config, path), tokenizer, tensors, facts)
 
 
-def known_config(shape: dict[str, Any], source: Path) -> ModelConfig:
-    """`shape` is as it was written, so what is wrong with it is new, not damaged."""
+def stored_model_config(stored: dict[str, Any], source: Path) -> ModelConfig:
+    """`stored` has passed its checksum, so a key or a value that we do not know comes from a newer gpt2zh."""
     try:
-        return ModelConfig(**shape)
+        return ModelConfig(**stored)
     except ValueError:
-        described = ", ".join(f"{key}={value}" for key, value in shape.items())
+        described = ", ".join(f"{key}={value}" for key, value in stored.items())
         raise UserError(f"{source} has an architecture that this gpt2zh lacks ({described}). Upgrade gpt2zh.") from None
 
 
@@ -124,6 +126,10 @@ def is_model_file(path: Path) -> bool:
             return _METADATA_KEY in (file.metadata() or {})
     except (SafetensorError, OSError):
         return False
+
+
+def not_a_model_file(path: Path) -> UserError:
+    return UserError(f"{path} is not a gpt2zh model file, or it is cut short. Give a file made by `gpt2zh convert`.")
 
 
 def read_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:

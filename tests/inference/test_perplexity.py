@@ -4,14 +4,15 @@ import pytest
 import torch
 import transformers
 
-import gpt2zh
 from gpt2zh.corpus.document import Document
 from gpt2zh.errors import UserError
 from gpt2zh.inference.perplexity import perplexity, to_score
 from gpt2zh.inference.runner import Runner
 from gpt2zh.inference.score import windows
-from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
+from gpt2zh.interop.hf_config import to_hf_config
+from gpt2zh.interop.hf_weights import to_hf_weights
 from gpt2zh.interop.sources import open_model
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.workflows.sample import compose_sample
 from tests.support.exports import from_hub, random_model_file
 
@@ -71,7 +72,7 @@ def test_a_diverged_model_gets_no_score(saved):
 
 
 def test_text_that_the_tokenizer_hides_is_reported(tmp_path):
-    bert = gpt2zh.load_tokenizer(from_hub("google-bert/bert-base-chinese", "vocab.txt") / "vocab.txt")
+    bert = load_tokenizer(from_hub("google-bert/bert-base-chinese", "vocab.txt") / "vocab.txt")
     runner = Runner(open_model(random_model_file(tmp_path / "model.safetensors", bert)))
     texts = {"plain": "春天来了。", "unknown": "春𠀀", "normalized": "春 天"}
     files = perplexity(runner, [Document(text, name, 1) for name, text in texts.items()])["files"]

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import warnings
 from functools import partial
@@ -16,6 +15,7 @@ from gpt2zh.interop.convert import convert
 from gpt2zh.interop.sources import open_model
 from gpt2zh.model import file as model_file
 from gpt2zh.train.loop import Trainer
+from tests.support.exports import MakesAFolder
 from tests.support.runs import MUON, Run, command
 
 IDS = [1, 700, 5, 1299, 42]
@@ -68,14 +68,6 @@ def test_convert_and_generate_need_no_deepspeed_and_only_that_file(run, tmp_path
     assert not done.stderr
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
-
-
 def test_opening_a_checkpoint_runs_no_code_from_it(run, new_run, tmp_path):
     checkpoint = shutil.copytree(run.checkpoint(8), tmp_path / "theirs")
     shard = next(checkpoint.glob("*rank_1*"))
@@ -97,6 +89,13 @@ def test_newer_formats_are_refused_by_name(run, tmp_path, monkeypatch):
     for source in (checkpoint, tmp_path / "newer.safetensors"):
         with pytest.raises(UserError, match="format version 99"):
             gpt2zh.load(source)
+
+
+def test_a_newer_checkpoint_is_not_passed_over_as_damaged(run, tmp_path):
+    file = shutil.copytree(run.out, tmp_path / "copy") / "checkpoints" / run.checkpoint(8).name / "checkpoint.json"
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"version": 2, "checksum": "of another kind"}))
+    with pytest.raises(UserError, match="format version 2"):
+        gpt2zh.load(tmp_path / "copy")
 
 
 def test_what_is_no_model_is_explained_and_never_overwritten(run, tmp_path):

@@ -78,7 +78,7 @@ def test_q8_0_leaves_norms_positions_and_rows_that_it_cannot_hold(exported, caps
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
     expected = {"output_norm": "F32", "position_embd": "F32", "blk.1.ffn_up": "F16", "blk.1.ffn_down": "Q8_0"}
     assert {name: tensors[f"{name}.weight"].tensor_type.name for name in expected} == expected
-    assert list(tensors["token_embd.weight"].shape) == [48, 1300] and "stored as f16" in capsys.readouterr().err
+    assert list(tensors["token_embd.weight"].shape) == [48, 1300] and "stored as fp16" in capsys.readouterr().err
 
 
 def test_a_context_that_llama_cpp_would_overrun_is_warned_of(exported, capsys):

@@ -8,6 +8,7 @@ import transformers
 from safetensors.torch import load_file
 
 from gpt2zh.errors import UserError
+from gpt2zh.inference.sampling import Sampling
 from gpt2zh.interop import hf_export
 from gpt2zh.interop.hf_export import export_hf
 from gpt2zh.interop.model_card import model_card
@@ -94,6 +95,12 @@ def test_names_and_facts_stay_text_in_the_card(file):
     assert "# \\[a\\](b)\n" in card and "| Optimizer | \\<b\\>\\| \\# x |" in card
 
 
+def test_transformers_samples_with_our_defaults(file, tmp_path):
+    export_hf(file, tmp_path / "hf")
+    theirs, ours = transformers.GenerationConfig.from_pretrained(tmp_path / "hf"), Sampling()
+    assert (theirs.temperature, theirs.top_k, theirs.top_p) == (ours.temperature, ours.top_k, ours.top_p)
+
+
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 def test_half_precision(file, tmp_path, dtype):
     export_hf(file, tmp_path / "hf", dtype)
@@ -130,12 +137,13 @@ def test_tokens_added_in_transformers_come_back(file, tmp_path):
 def test_only_an_earlier_export_is_replaced(file, tmp_path):
     for _ in range(2):
         export_hf(file, tmp_path / "hf")
-    (tmp_path / "hf" / "README.md").write_text("My own model card")
+    settings = tmp_path / "hf" / "generation_config.json"
+    settings.write_text(settings.read_text().replace("0.8", "0.7"))
     before = snapshot(tmp_path)
     for out, dtype, advice in [
         (tmp_path, "fp32", "something else"),
         (file, "fp32", "is a file"),
-        (tmp_path / "hf", "fp32", "README.md was changed"),
+        (tmp_path / "hf", "fp32", "generation_config.json was changed"),
         (tmp_path / "hf", "q8_0", "Only GGUF"),
     ]:
         with pytest.raises(UserError, match=advice):

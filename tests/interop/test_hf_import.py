@@ -11,7 +11,7 @@ import gpt2zh
 from gpt2zh import hub
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
-from tests.support.exports import from_hub
+from tests.support.exports import MakesAFolder, from_hub
 from tests.support.runs import command
 
 IDS = torch.tensor([[2, 17, 150, 5, 199, 42]])
@@ -161,14 +161,6 @@ def test_importing_needs_neither_transformers_nor_deepspeed(folder, theirs, tmp_
     torch.testing.assert_close(
         gpt2zh.load(tmp_path / "ours.safetensors").logits(IDS[0].tolist()), theirs(IDS).logits[0]
     )
-
-
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
 
 
 @pytest.mark.parametrize("zipped", [False, True])

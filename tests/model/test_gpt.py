@@ -7,7 +7,8 @@ import torch.nn.functional as F
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpt2zh.interop.hf_layout import to_hf_config, to_hf_weights
+from gpt2zh.interop.hf_config import to_hf_config
+from gpt2zh.interop.hf_weights import to_hf_weights
 from gpt2zh.model.attention import plain_attention
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.file import SavedModel
@@ -24,7 +25,7 @@ def random_model(**shape):
     model = GPT(ModelConfig(n_layer=2, n_head=4, n_embd=32, block_size=16, **shape), VOCAB).eval()
     for weight in model.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
-    return model, model.state_dict()
+    return model
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def random_model(**shape):
     ],
 )
 def test_gpt2_and_modern_are_transformers_gpt2_and_qwen3(shape, peer_class):
-    model, _ = random_model(**shape)
+    model = random_model(**shape)
     saved = SavedModel(model.config, SimpleNamespace(vocab_size=VOCAB), dict(model.named_parameters()))
     config = transformers.AutoConfig.for_model(**to_hf_config(model.config), vocab_size=VOCAB)
     peer, weights = transformers.AutoModelForCausalLM.from_config(config).eval(), to_hf_weights(saved)
@@ -56,7 +57,7 @@ def test_initial_weights():
 
 
 def test_padding_is_never_predicted():
-    model, _ = random_model(arch="modern")
+    model = random_model(arch="modern")
     before = model(IDS, IDS)
     model.head.weight.data[VOCAB:] = 100
     assert len(model.head.weight) == 128 and model(IDS).shape[-1] == VOCAB and model(IDS, IDS) == before
@@ -65,7 +66,7 @@ def test_padding_is_never_predicted():
 
 
 def test_dropout_acts_only_in_training():
-    model, _ = random_model(dropout=0.5)
+    model = random_model(dropout=0.5)
     assert model(IDS).equal(model(IDS))
     assert not model.train()(IDS).equal(model(IDS))
 

@@ -1,5 +1,6 @@
 """Small models, hub files and real text for the tests of imports and exports."""
 
+import os
 from functools import cache
 from itertools import islice
 
@@ -34,6 +35,16 @@ def random_model_file(path, tokenizer, **shape):
             weights[name][tokenizer.vocab_size :] = 0
     write_model_file(SavedModel(config, tokenizer, weights), path)
     return path
+
+
+class MakesAFolder:
+    """Unpickling it runs code that leaves a harmless trace."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
 
 
 def from_hub(name, *patterns):
