@@ -7,7 +7,7 @@ from gpt2zh.errors import UserError
 
 if TYPE_CHECKING:
     from gpt2zh.inference.language_model import LanguageModel
-    from gpt2zh.tokenizer.base import Tokenizer
+    from gpt2zh.inference.public_tokenizer import PublicTokenizer
 
 __all__ = ["UserError", "load", "load_tokenizer"]
 
@@ -21,8 +21,9 @@ def load(model: str | Path, *, precision: str = "fp32") -> "LanguageModel":
     return LanguageModel(open_model(model), precision)
 
 
-def load_tokenizer(tokenizer: str | Path) -> "Tokenizer":
+def load_tokenizer(tokenizer: str | Path) -> "PublicTokenizer":
     """Open a tokenizer, or that of a packed folder or a run."""
+    from gpt2zh.inference.public_tokenizer import PublicTokenizer
     from gpt2zh.tokenizer import store
 
-    return store.load_tokenizer(tokenizer)
+    return PublicTokenizer(store.load_tokenizer(tokenizer))

@@ -1,59 +1,85 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from gpt2zh.errors import UserError
+from gpt2zh.inference.sampling import BATCH_SIZE, Sampling
 from gpt2zh.terminal import json_line, printable, say
 
 if TYPE_CHECKING:
     from gpt2zh.inference.runner import Runner
-    from gpt2zh.inference.sampling import Sampling
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A model file, a run, a checkpoint, a Hugging Face folder or a hub name.")
 ]
-Precision = Annotated[str, Option(metavar="fp32|bf16", help="What the model computes in.")]
+Precision = Annotated[Literal["fp32", "bf16"], Option(help="What the model computes in.")]
 
 
 def generate(
     model: Model,
-    prompt: Annotated[list[str] | None, Option(help="The start of a document; may be repeated.")] = None,
-    prompts: Annotated[Path | None, Option(metavar="FILE", help="A prompt a line, or JSON.")] = None,
-    interactive: Annotated[bool, Option("--interactive", help="Continue each line that is typed.")] = False,
-    samples: Annotated[int, Option(min=1, help="Continuations of each prompt.")] = 1,
-    max_new_tokens: Annotated[int, Option(help="Stop here if the document has not ended.")] = 200,
-    temperature: Annotated[float, Option(help="0 always takes the likeliest token.")] = 0.8,
-    top_k: Annotated[int, Option(help="Draw from this many of the likeliest tokens; 0 is all.")] = 0,
-    top_p: Annotated[float, Option(help="Draw from the likeliest tokens that add up to this.")] = 0.95,
-    min_p: Annotated[float, Option(help="Leave out tokens below this share of the likeliest one.")] = 0.0,
-    repetition_penalty: Annotated[float, Option(help="Above 1, tokens so far are less likely again.")] = 1.0,
-    no_repeat_ngram: Annotated[int, Option(help="Never repeat this many tokens in a row; 0 is off.")] = 0,
-    stop: Annotated[
-        list[str] | None, Option(help=r"End before this text (\n is a line break); may be repeated.")
+    prompt: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Text to continue, as a document's start; may be repeated.")
     ] = None,
-    heal: Annotated[bool, Option(help="Let the model complete a word that the prompt ends inside.")] = True,
-    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
-    batch_size: Annotated[int, Option(min=1, help="Continuations written at once.")] = 16,
+    prompts: Annotated[
+        Path | None, Option(metavar="FILE", help='A file with a prompt a line: plain, or as {"prompt": "…"}.')
+    ] = None,
+    interactive: Annotated[bool, Option("--interactive", help="Continue each line that is typed or piped in.")] = False,
+    samples: Annotated[int, Option(min=1, metavar="N", help="Continuations of each prompt.")] = 1,
+    max_new_tokens: Annotated[
+        int, Option(help="Stop after this many tokens if the document has not ended.")
+    ] = Sampling.max_new_tokens,
+    temperature: Annotated[
+        float, Option(help="Higher gives more varied text; 0 always takes the likeliest token.")
+    ] = Sampling.temperature,
+    top_k: Annotated[int, Option(help="Draw from this many of the likeliest tokens; 0 is all.")] = Sampling.top_k,
+    top_p: Annotated[
+        float, Option(help="Draw from the likeliest tokens whose chances add up to this; 1 is all.")
+    ] = Sampling.top_p,
+    min_p: Annotated[
+        float, Option(help="Leave out tokens whose chance is below this share of the likeliest one's.")
+    ] = Sampling.min_p,
+    repetition_penalty: Annotated[
+        float, Option(help="Above 1, tokens that the text already has become less likely.")
+    ] = Sampling.repetition_penalty,
+    no_repeat_ngram: Annotated[
+        int, Option(help="Never repeat a stretch of this many tokens; 0 is off.")
+    ] = Sampling.no_repeat_ngram,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help=r"End before this text (\n is a line break); may be repeated.")
+    ] = None,
+    heal: Annotated[bool, Option(help="Let the model complete a word that the prompt ends inside.")] = Sampling.heal,
+    seed: Annotated[
+        int | None, Option(help="The same seed gives the same text. Without one, each run differs.")
+    ] = None,
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="Continuations written at once.")] = BATCH_SIZE,
     precision: Precision = "fp32",
-    as_json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print each text as a JSON object on a line.")] = False,
 ) -> None:
-    """Continue prompts.
+    """Generate text: print each prompt with the model's continuation.
 
     Example: gpt2zh generate runs/demo/model.safetensors --prompt 春天 --samples 3
     """
     from gpt2zh.inference.prompts import read_prompts, typed_prompts
     from gpt2zh.inference.runner import Runner, within_gpu_memory
-    from gpt2zh.inference.sampling import Sampling
     from gpt2zh.interop.sources import open_model
 
     if interactive and (prompt or prompts):
         raise UserError("--interactive takes its prompts as they are typed. Leave out --prompt and --prompts.")
-    limits = (temperature, top_k, top_p, min_p, repetition_penalty, no_repeat_ngram)
-    stops = [text.replace("\\n", "\n") for text in stop or []]
-    sampling = Sampling(max_new_tokens, *limits, stops, heal, seed)
+    sampling = Sampling(
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
+        no_repeat_ngram=no_repeat_ngram,
+        stop=[text.replace("\\n", "\n") for text in stop or []],
+        heal=heal,
+        seed=seed,
+    )
     given = [*(prompt or []), *(read_prompts(prompts) if prompts else [])] or [""]
     with within_gpu_memory():
         runner = Runner(open_model(model), precision)
@@ -63,12 +89,13 @@ def generate(
         say("Type the start of a document. Ctrl-C stops the model, and Ctrl-D leaves.")
         for turn, typed in enumerate(typed_prompts()):
             with suppress(KeyboardInterrupt):
-                anew = sampling if seed is None else replace(sampling, seed=seed + turn)
-                _print(runner, [typed], samples, anew, batch_size, as_json)
+                # With a seed too, the same line typed again gets another continuation.
+                this_turn = sampling if seed is None else replace(sampling, seed=seed + turn)
+                _print(runner, [typed], samples, this_turn, batch_size, as_json)
 
 
 def _print(
-    runner: "Runner", prompts: list[str], samples: int, sampling: "Sampling", batch_size: int, as_json: bool
+    runner: "Runner", prompts: list[str], samples: int, sampling: Sampling, batch_size: int, as_json: bool
 ) -> None:
     repeated = [prompt for prompt in prompts for _ in range(samples)]
     if len(repeated) == 1 and not as_json:

@@ -8,10 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from gpt2zh.errors import UserError
-from gpt2zh.inference.sampling import Logits, Sampling, discourage_repeats, draw
+from gpt2zh.inference.drawing import Logits, discourage_repeats, draw
+from gpt2zh.inference.sampling import Sampling
 from gpt2zh.inference.vocabulary import Vocabulary
 
-# For each unfinished row, the ids that the model sees; to the logits of each one's next token.
+# Takes the window of each unfinished row, by the row's number. Gives the logits of each one's next token, in order.
 NextLogits = Callable[[dict[int, list[int]]], Tensor]
 
 
@@ -35,19 +36,20 @@ class Continuation:
 
         ids = vocabulary.tokenizer.encode(prompt)
         # A tokenizer may drop the space that ends a prompt. Its last word is whole then, and needs no second space.
-        self._spaced = prompt[-1:].isspace() and not vocabulary.tokenizer.decode(ids)[-1:].isspace()
+        self._space_dropped = prompt[-1:].isspace() and not vocabulary.tokenizer.decode(ids)[-1:].isspace()
         # Token healing: a prompt that ends inside a word is cut as the model never saw it. So its last tokens
         # are taken back, and the model may write them again or choose one token that begins with them.
-        kept = len(ids) - (vocabulary.open_end(ids) if sampling.heal and not self._spaced else 0)
+        kept = len(ids) - (vocabulary.open_end(ids) if sampling.heal and not self._space_dropped else 0)
         self._ids, self._taken_back = [vocabulary.tokenizer.start_id, *ids[:kept]], ids[kept:]
         self.prompt_tokens = 1 + len(ids)
-        self.longest = self.prompt_tokens + sampling.max_new_tokens
+        self.most_tokens = self.prompt_tokens + sampling.max_new_tokens
         self._window_start: int | None = None
         # A stray byte, or a character that the limit cuts in two, is left out.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._held_back = ""
 
     def window(self, block_size: int) -> list[int]:
+        """The last ids, which the model sees next."""
         if self._window_start is None:
             self._window_start = max(len(self._ids) - block_size, 0)
         elif len(self._ids) - self._window_start > block_size:
@@ -58,8 +60,8 @@ class Continuation:
     def advance(self, logits: Logits) -> str:
         """Draw a token, and return the text that is now certain."""
         added = self._heal(logits) if self._taken_back else self._draw(logits)
-        if self._spaced:
-            added, self._spaced = added.removeprefix(b" "), False
+        if self._space_dropped:
+            added, self._space_dropped = added.removeprefix(b" "), False
         if not self.ended and self.new_tokens == self._sampling.max_new_tokens:
             self.ended = "length"
         certain = self._before_stops(self._decoder.decode(added))
@@ -67,6 +69,7 @@ class Continuation:
         return certain
 
     def _heal(self, logits: Logits) -> bytes:
+        """Write the prompt's own next token again, or one that covers the rest of the prompt and adds to it."""
         own = self._taken_back[0]
         unhindered = logits[own]
         discourage_repeats(logits, self._ids[1:], self._sampling)

@@ -1,44 +1,81 @@
-"""What `gpt2zh.load` returns."""
+"""What `gpt2zh.load` returns. Every name here without an underscore is a promise."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import Any, SupportsIndex
 
 import torch
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from gpt2zh.errors import UserError
+from gpt2zh.inference.public_tokenizer import PublicTokenizer
 from gpt2zh.inference.runner import Runner
-from gpt2zh.inference.sampling import Sampling
+from gpt2zh.inference.sampling import BATCH_SIZE, Sampling
+from gpt2zh.model.attention import without_cudnn_attention
 from gpt2zh.model.file import SavedModel
 
 
 class LanguageModel:
-    """`options` are those of `gpt2zh generate`, such as `max_new_tokens`, `temperature`, `stop` and `seed`."""
+    """A model, ready to write and to score.
+
+    The `options` of its methods are those of `gpt2zh generate`: `max_new_tokens`, `temperature`, `top_k`, `top_p`,
+    `min_p`, `repetition_penalty`, `no_repeat_ngram`, `stop`, `heal` and `seed`.
+    """
 
     def __init__(self, saved: SavedModel, precision: str = "fp32") -> None:
-        self.tokenizer = saved.tokenizer
         self._runner = Runner(saved, precision)
+        self._tokenizer = PublicTokenizer(saved.tokenizer)
 
-    def logits(self, ids: Sequence[int]) -> Tensor:
-        """Scores for the token after each of `ids`: positions × vocabulary."""
-        gpt, block_size = self._runner.gpt, self._runner.block_size
-        if not 0 < len(ids) <= block_size:
-            raise UserError(f"Give from 1 to {block_size} ids, which is this model's context, not {len(ids)}.")
-        ids_T = torch.as_tensor(ids, dtype=torch.long, device=self._runner.device)
-        if ids_T.min() < 0 or ids_T.max() >= self.tokenizer.vocab_size:
-            raise UserError(f"This model's ids go from 0 to {self.tokenizer.vocab_size - 1}. Use its own tokenizer.")
-        return gpt.head(gpt.hidden(ids_T[None]))[0].float()
+    @property
+    def tokenizer(self) -> PublicTokenizer:
+        return self._tokenizer
 
     def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt followed by its continuation."""
-        return prompt + "".join(self.stream(prompt, **options))
+        continuation = "".join(self.stream(prompt, **options))
+        return prompt + continuation
 
     def stream(self, prompt: str = "", **options: Any) -> Iterator[str]:
-        """The continuation alone, as it is written."""
-        return self._runner.stream(prompt, Sampling(**options))
+        """The continuation alone, in parts as it is written."""
+        if not isinstance(prompt, str):
+            raise UserError(f"A prompt is one str, not {type(prompt).__name__}. For several, use generate_batch.")
+        return self._runner.stream(prompt, _sampling(options))
 
-    def generate_batch(self, prompts: Sequence[str], *, batch_size: int = 16, **options: Any) -> list[str]:
+    def generate_batch(self, prompts: Iterable[str], *, batch_size: int = BATCH_SIZE, **options: Any) -> list[str]:
         """Each prompt followed by its continuation. Repeat a prompt for several samples of it."""
-        if isinstance(prompts, str):
-            raise UserError("generate_batch takes a list of prompts. For one prompt, use generate.")
-        return [row.prompt + row.text for row in self._runner.complete(prompts, Sampling(**options), batch_size)]
+        listed = list(prompts)
+        if isinstance(prompts, str) or not all(isinstance(prompt, str) for prompt in listed):
+            raise UserError("generate_batch takes a list of prompts, each a str. For one prompt, use generate.")
+        return [row.prompt + row.text for row in self._runner.complete(listed, _sampling(options), batch_size)]
+
+    def logits(self, ids: Iterable[SupportsIndex]) -> Tensor:
+        """Scores for the token after each of `ids`: positions × vocabulary, in fp32 on the CPU. No id is added."""
+        gpt, block_size = self._runner.gpt, self._runner.block_size
+        try:
+            tokens = [operator.index(token) for token in ids]
+        except TypeError:
+            raise UserError("logits takes one flat list of ids, as the tokenizer's encode gives it.") from None
+        if not 0 < len(tokens) <= block_size:
+            raise UserError(f"Give from 1 to {block_size} ids, which is this model's context, not {len(tokens)}.")
+        if min(tokens) < 0 or max(tokens) >= self.tokenizer.vocab_size:
+            raise UserError(f"This model's ids go from 0 to {self.tokenizer.vocab_size - 1}. Use its own tokenizer.")
+        with without_cudnn_attention():
+            return gpt.head(gpt.hidden(torch.tensor([tokens], device=self._runner.device)))[0].float().cpu()
+
+
+_SAMPLING = TypeAdapter(Sampling)
+
+
+def _sampling(options: dict[str, Any]) -> Sampling:
+    """Checks the names and the types, which on the command line the parser does."""
+    known = [field.name for field in fields(Sampling)]
+    if unknown := options.keys() - known:
+        raise UserError(f"There is no option `{min(unknown)}`. The options are {', '.join(known)}.")
+    try:
+        return _SAMPLING.validate_python(options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise UserError(f"{name}={options[name]!r} is not valid. {problem['msg']}.") from None

@@ -36,11 +36,12 @@ def longest_stretches(samples: Sequence[Sequence[int]], streams: Sequence[TokenS
     # An id that no stream holds ends each sample, so that no stretch runs on into the next.
     joined = np.array([token for sample in samples for token in (*sample, -1)], np.int64).view(np.uint64)
     longest = max(map(len, samples), default=0)
+    # For each length, the hash of the stretch that begins at each place in the samples.
     wanted = dict(zip(range(1, longest + 1), _hashes_by_length(joined), strict=False))
     table = np.zeros(1 << _TABLE_BITS, bool)
     table[_table_rows(_shortest_hashes(joined))] = True
 
-    # For each place in the samples, how many tokens match from there on, and where.
+    # For each place in the samples: how many tokens match from there on, in which stream, and where in it.
     tokens, in_stream, at = np.zeros((3, len(joined)), np.int64)
     with Progress("search", sum(map(len, streams))) as progress:
         for number, stream in enumerate(streams):

@@ -1,5 +1,6 @@
 """A model on its device, as generation and evaluation use it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,19 +11,24 @@ from gpt2zh.errors import UserError
 from gpt2zh.inference.cpu_linear import lay_out_for_cpu
 from gpt2zh.inference.decoder import CachedDecoder
 from gpt2zh.inference.generate import Continuation, generate
-from gpt2zh.inference.sampling import Sampling
+from gpt2zh.inference.sampling import BATCH_SIZE, Sampling
 from gpt2zh.inference.vocabulary import Vocabulary
 from gpt2zh.model.file import SavedModel
 from gpt2zh.terminal import say
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_FULL_GPU = re.compile("CUDA error: (out of memory|CUBLAS_STATUS_ALLOC_FAILED)")
 
 
 @contextmanager
 def within_gpu_memory() -> Iterator[None]:
+    """Turns the GPU's running out of memory into advice."""
     try:
         yield
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        # Where another process has filled the GPU, CUDA or cuBLAS fails before torch's allocator can.
+        if not (isinstance(error, torch.OutOfMemoryError) or _FULL_GPU.search(str(error))):
+            raise
         raise UserError(
             "The GPU ran out of memory. Use --precision bf16 or, to generate, a lower --batch-size. If a run is "
             "training on it, set CUDA_VISIBLE_DEVICES to another GPU's number, or to nothing for the CPU."
@@ -43,22 +49,25 @@ class Runner:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.tokenizer)
 
-    def advance(self, rows: Sequence[Continuation]) -> Iterator[str]:
-        for tokens in (row.prompt_tokens for row in rows if row.prompt_tokens > self.block_size):
-            say(f"warning: a prompt has {tokens:,} tokens, and the model sees only the last {self.block_size:,}.")
-        decoder = CachedDecoder(self.gpt, len(rows), max(row.longest for row in rows))
+    def _generate(self, rows: Sequence[Continuation]) -> Iterator[str]:
+        for tokens in {row.prompt: row.prompt_tokens for row in rows}.values():
+            if tokens > self.block_size:
+                say(f"warning: a prompt has {tokens:,} tokens, and the model sees only the last {self.block_size:,}.")
+        decoder = CachedDecoder(self.gpt, len(rows), max(row.most_tokens for row in rows))
         return generate(decoder, rows, self.block_size)
 
     def stream(self, prompt: str, sampling: Sampling) -> Iterator[str]:
-        return self.advance([Continuation(prompt, self.vocabulary, sampling)])
+        return self._generate([Continuation(prompt, self.vocabulary, sampling)])
 
-    def complete(self, prompts: Sequence[str], sampling: Sampling, batch_size: int = 16) -> Iterator[Continuation]:
+    def complete(
+        self, prompts: Sequence[str], sampling: Sampling, batch_size: int = BATCH_SIZE
+    ) -> Iterator[Continuation]:
         """Each prompt's finished continuation, in order."""
         if batch_size < 1:
             raise UserError("The batch size must be 1 or more.")
         for first in range(0, len(prompts), batch_size):
             batch = enumerate(prompts[first : first + batch_size], first)
             rows = [Continuation(prompt, self.vocabulary, sampling, number) for number, prompt in batch]
-            for _ in self.advance(rows):
+            for _ in self._generate(rows):
                 pass
             yield from rows

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from gpt2zh.errors import UserError
+from gpt2zh.inference.drawing import DIVERGED
 from gpt2zh.inference.runner import Runner
-from gpt2zh.inference.sampling import DIVERGED
+from gpt2zh.model.attention import without_cudnn_attention
 
-_TOKENS_A_PASS = 4096
+_TOKENS_PER_PASS = 4096
 # Logits are the largest tensor, so only this many positions have them at a time.
-_TOKENS_A_SLICE = 512
-_UNSCORED = -100
+_TOKENS_PER_SLICE = 512
+_PADDING = -100
 
 
 class Window(NamedTuple):
@@ -36,12 +37,12 @@ def windows(ids: Sequence[int], first_scored: int, block_size: int, stride: int)
 def nats(model: Runner, groups: Sequence[Sequence[Window]], report: Callable[[float], None]) -> list[float]:
     """The summed loss of each group of windows. `report` is told what share of the work is done."""
     totals = [0.0] * len(groups)
-    # Those of a length go together, so that there is little padding.
+    # Windows of similar length go together, so that there is little padding.
     waiting = [(number, window) for number, group in enumerate(groups) for window in group]
     waiting.sort(key=lambda entry: len(entry[1].ids))
     done, work = 0, sum(len(window.ids) for _, window in waiting)
     while waiting:
-        count = max(_TOKENS_A_PASS // len(waiting[-1][1].ids), 1)
+        count = max(_TOKENS_PER_PASS // len(waiting[-1][1].ids), 1)
         batch, waiting[-count:] = waiting[-count:], []
         for (number, window), loss in zip(batch, _batch_nats(model, [window for _, window in batch]), strict=True):
             if not math.isfinite(loss):
@@ -52,14 +53,16 @@ def nats(model: Runner, groups: Sequence[Sequence[Window]], report: Callable[[fl
     return totals
 
 
+@without_cudnn_attention()
 def _batch_nats(model: Runner, batch: list[Window]) -> list[float]:
-    ids_BT = pad_sequence([torch.tensor(window.ids) for window in batch], True, _UNSCORED).to(model.device)
+    rows = [torch.tensor(window.ids) for window in batch]
+    ids_BT = pad_sequence(rows, batch_first=True, padding_value=_PADDING).to(model.device)
     first_B1 = torch.tensor([[window.first_scored] for window in batch], device=model.device)
-    scored_BT = ((ids_BT != _UNSCORED) & (torch.arange(ids_BT.shape[1], device=model.device) >= first_B1))[:, 1:]
+    scored_BT = ((ids_BT != _PADDING) & (torch.arange(ids_BT.shape[1], device=model.device) >= first_B1))[:, 1:]
     x_ND, targets_N = model.gpt.hidden(ids_BT[:, :-1].clamp(min=0))[scored_BT], ids_BT[:, 1:][scored_BT]
     losses = [
         F.cross_entropy(model.gpt.head(x).float(), targets, reduction="none")
-        for x, targets in zip(x_ND.split(_TOKENS_A_SLICE), targets_N.split(_TOKENS_A_SLICE), strict=True)
+        for x, targets in zip(x_ND.split(_TOKENS_PER_SLICE), targets_N.split(_TOKENS_PER_SLICE), strict=True)
     ]
     losses_BT = torch.zeros(scored_BT.shape, dtype=torch.float64, device=model.device)
     return losses_BT.masked_scatter(scored_BT, torch.cat(losses).double()).sum(dim=1).tolist()

@@ -5,6 +5,7 @@ import itertools
 
 from gpt2zh.tokenizer.base import Tokenizer
 
+# The spaces around a piece may depend on several before it, as in `1,000`.
 _DECODED_TOGETHER = 8
 
 
@@ -31,7 +32,8 @@ class Vocabulary:
         # WordPiece spells a word's start and its middle alike, and has each hanzi apart anyway.
         if self.tokenizer.kind == "wordpiece":
             return 0
-        last = list(itertools.takewhile(self._pieces.__getitem__, reversed(ids[-self._longest :])))[::-1]
+        # No longer token spans a special one, which spells nothing.
+        last = list(itertools.takewhile(lambda token: self._pieces[token], reversed(ids[-self._longest :])))[::-1]
         for start, token in enumerate(last):
             if any(longer != token for longer in self.covering(last[start:])):
                 return len(last) - start
@@ -41,7 +43,7 @@ class Vocabulary:
         """What the last of `ids` adds to the text. It may be a part of a character."""
         if self.tokenizer.lossless or not all(map(self._is_whole, ids[-2:])):
             return self._pieces[ids[-1]]
-        # Some tokenizers put a space between two pieces, or take one off the first. In 1,000 it depends on three.
+        # Some tokenizers put a space between two pieces, or take one off the first.
         last = ids[-_DECODED_TOGETHER:]
         return self.tokenizer.decode(last)[len(self.tokenizer.decode(last[:-1])) :].encode()
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import pytest
 
-from gpt2zh import load_tokenizer
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.order import MixedSamples, TrainingSamples, deal, dealt
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
 from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.tokenizer.train import train_tokenizer
 
 

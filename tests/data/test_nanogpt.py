@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from gpt2zh import load_tokenizer
 from gpt2zh.cli.pack import pack
 from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.shards import PackedData
 from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.store import load_tokenizer
 
 TEXT = "".join(random.Random(0).choices("春眠不觉晓，𠮷 A\n", k=5000))
 CHARACTERS = sorted(set(TEXT))

@@ -169,7 +169,7 @@ def test_any_number_of_workers_gives_the_same_bytes(tmp_path, tokenizer, monkeyp
 KILLED = """
 import os, sys
 from pathlib import Path
-from gpt2zh import load_tokenizer
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.data import pack
 
 work, bookmarks, bookmark = Path(sys.argv[1]), iter(range(int(sys.argv[2]))), pack.Stage.bookmark

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-import gpt2zh
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.file import SavedModel
 from gpt2zh.model.gpt import GPT
+from gpt2zh.tokenizer.store import load_tokenizer
 from tests.support.tokenizers import tokenizer_named  # noqa: F401
 
 SHAPES = {"gpt2": {}, "modern": {"arch": "modern", "n_kv_head": 2, "position_scale": 2}}
@@ -12,7 +12,7 @@ SHAPES = {"gpt2": {}, "modern": {"arch": "modern", "n_kv_head": 2, "position_sca
 
 @pytest.fixture(scope="session")
 def tokenizer(packed):
-    return gpt2zh.load_tokenizer(packed)
+    return load_tokenizer(packed)
 
 
 @pytest.fixture(params=SHAPES)

@@ -46,7 +46,7 @@ def test_cached_logits_equal_uncached_ones_as_rows_slide_and_end(saved):
     runner, plain = Runner(saved), saved.build()
     limits = [40, 3, 25, 11]
     rows = [Continuation(p, runner.vocabulary, Sampling(n, seed=1)) for p, n in zip(PROMPTS, limits, strict=True)]
-    decoder, lengths = CachedDecoder(runner.gpt, len(rows), max(row.longest for row in rows)), []
+    decoder, lengths = CachedDecoder(runner.gpt, len(rows), max(row.most_tokens for row in rows)), []
 
     def compared(windows):
         logits = decoder(windows)
@@ -77,21 +77,30 @@ def test_bf16_gives_nearly_the_same_logits(saved):
     assert exact.shape == (3, saved.tokenizer.vocab_size) and 0 < (exact - rounded).abs().mean() < 0.05
 
 
-def test_a_prompt_that_loses_its_beginning_is_named(saved, capsys):
-    for prompt, warned in [("春天", False), ("𠀀" * 4, True)]:
-        LanguageModel(saved).generate(prompt, max_new_tokens=1)
-        assert ("17 tokens, and the model sees only the last 16" in capsys.readouterr().err) == warned
+def test_a_prompt_that_loses_its_beginning_is_named_once(saved, capsys):
+    for prompt, warnings in [("春天", 0), ("𠀀" * 4, 1)]:
+        LanguageModel(saved).generate_batch([prompt] * 3, max_new_tokens=1)
+        assert capsys.readouterr().err.count("17 tokens, and the model sees only the last 16") == warnings
 
 
 @pytest.mark.parametrize("saved", ["gpt2"], indirect=True)
-def test_the_commands_explain_a_full_gpu(saved, tmp_path, sample_corpus, monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "raised", "message"),
+    [
+        (torch.OutOfMemoryError(), UserError, "CUDA_VISIBLE_DEVICES"),
+        (torch.AcceleratorError("CUDA error: out of memory"), UserError, "CUDA_VISIBLE_DEVICES"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"), UserError, "CUDA_VISIBLE_DEVICES"),
+        (RuntimeError("CUDA error: device-side assert triggered"), RuntimeError, "device-side"),
+    ],
+)
+def test_the_commands_explain_a_full_gpu(saved, tmp_path, sample_corpus, monkeypatch, error, raised, message):
     def full(*_):
-        raise torch.OutOfMemoryError
+        raise error
 
     write_model_file(saved, file := tmp_path / "model.safetensors")
     monkeypatch.setattr("gpt2zh.model.gpt.GPT.to", full)
     for words in (["generate", file], ["eval", file, sample_corpus]):
-        with pytest.raises(UserError, match="CUDA_VISIBLE_DEVICES"):
+        with pytest.raises(raised, match=message):
             app(list(map(str, words)))
 
 

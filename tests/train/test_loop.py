@@ -13,6 +13,7 @@ import gpt2zh
 from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
 from gpt2zh.data.stream import TokenStream
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.tokenizer.train import train_tokenizer
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.loop import Trainer
@@ -63,7 +64,7 @@ def note_reads(folder):
 
 
 def test_a_rank_reads_only_its_slice(new_run, sample_corpus, packed, tmp_path):
-    pack([sample_corpus], gpt2zh.load_tokenizer(packed), tmp_path / "data", val_fraction=0)
+    pack([sample_corpus], load_tokenizer(packed), tmp_path / "data", val_fraction=0)
     run = new_run({"data.path": tmp_path / "data"}).train(ranks=2, prelude=partial(note_reads, tmp_path))
     first, second = (set((tmp_path / f"reads-{rank}").read_text().split()) for rank in (0, 1))
     # Eight steps of four rows each, and one more step read ahead.
@@ -86,7 +87,7 @@ def test_validation_is_token_weighted_even_with_fewer_rows_than_ranks(new_run, p
     assert (len(ids) <= block) == (ranks == 3) and (len(ids) - 1) % block
     windows = [ids[start : start + block + 1] for start in range(0, len(ids) - 1, block)]
     nats = sum(F.cross_entropy(model.logits(w[:-1]), torch.tensor(w[1:]), reduction="sum").item() for w in windows)
-    text_bytes = len(model.tokenizer.decode(ids).encode()) - model.tokenizer.token_bytes()[ids[0]]
+    text_bytes = len(model.tokenizer.decode(ids).encode()) - load_tokenizer(packed).token_bytes()[ids[0]]
     assert run.series("val/loss") == pytest.approx([nats / (len(ids) - 1)], abs=1e-5)
     assert run.series("val/ppl") == pytest.approx([math.exp(nats / (len(ids) - 1))], rel=1e-4)
     assert run.series("val/bpb") == pytest.approx([nats / math.log(2) / text_bytes], rel=1e-5)
@@ -176,7 +177,7 @@ def test_damaged_or_differing_data_is_told_once(new_run, sample_corpus, packed, 
     message = run.refuse(ranks=2)
     assert "(rank 1)" in message and "train-00001.bin is truncated" in message
 
-    pack([sample_corpus], gpt2zh.load_tokenizer(packed), tmp_path / "data1", val_fraction=0.2)
+    pack([sample_corpus], load_tokenizer(packed), tmp_path / "data1", val_fraction=0.2)
     assert "(rank 1) has data = " in run.refuse(ranks=2)
     train_tokenizer([sample_corpus], tmp_path / "data0/tokenizer", 1310)
     assert "packed with another tokenizer" in run.refuse(ranks=2)

@@ -13,6 +13,7 @@ from gpt2zh.data.pack import pack
 from gpt2zh.data.shards import PackedData
 from gpt2zh.errors import UserError
 from gpt2zh.settings import read_overrides
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.train.config import make_config, read_config
 from gpt2zh.train.resolve import resolve
 from tests.support import faults
@@ -25,7 +26,7 @@ def work(tmp_path_factory, sample_corpus, packed):
     parts = {"web.v2": (texts[:60], 0.2), "books": (texts[60:66], 0.2), "note": (["春天"], 0), "all": (texts[70:80], 0)}
     for name, (part, val_fraction) in parts.items():
         (work / "part.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in part))
-        pack([work / "part.jsonl"], gpt2zh.load_tokenizer(packed), work / name, val_fraction=val_fraction)
+        pack([work / "part.jsonl"], load_tokenizer(packed), work / name, val_fraction=val_fraction)
     return work
 
 

@@ -11,6 +11,7 @@ from gpt2zh.data.order import TrainingSamples
 from gpt2zh.data.shards import PackedData
 from gpt2zh.interop.sources import open_model
 from gpt2zh.model.context import with_context
+from gpt2zh.tokenizer.store import load_tokenizer
 from gpt2zh.workflows.run import _starting_point, choose_fine_tuning
 from gpt2zh.workflows.sample import compose_sample
 from tests.support.exports import from_hub, random_model_file
@@ -20,7 +21,7 @@ from tests.support.runs import MUON, Run, command
 
 @pytest.mark.parametrize(("arch", "context"), [("gpt2", 8), ("gpt2", 32), ("modern", 32)])
 def test_the_context_is_cropped_or_extended_and_stays_so_on_a_resume(new_run, packed, tmp_path, arch, context):
-    start = random_model_file(tmp_path / "start.safetensors", gpt2zh.load_tokenizer(packed), arch=arch, block_size=16)
+    start = random_model_file(tmp_path / "start.safetensors", load_tokenizer(packed), arch=arch, block_size=16)
     run = new_run({"train.init_from": start, "model.block_size": context, "optim.lr": 0, "train.steps": 2})
     assert f"from 16 to {context} tokens" in run.train(prelude=stop_at(1)).output
     assert "cannot change" in run.refuse({"model.block_size": 64})
@@ -30,7 +31,7 @@ def test_the_context_is_cropped_or_extended_and_stays_so_on_a_resume(new_run, pa
 
 
 def test_a_resume_needs_the_setting_but_not_the_model(new_run, packed, tmp_path):
-    start = random_model_file(tmp_path / "start.safetensors", gpt2zh.load_tokenizer(packed), block_size=16)
+    start = random_model_file(tmp_path / "start.safetensors", load_tokenizer(packed), block_size=16)
     run = new_run({"train.init_from": start, "model.block_size": 16, "train.steps": 2}).train(prelude=stop_at(1))
     start.unlink()
     assert f"started from train.init_from={start}" in run.refuse({"train.init_from": "null"})
