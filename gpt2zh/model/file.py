@@ -18,10 +18,11 @@ from gpt2zh.disk import replacing
 from gpt2zh.errors import UserError, check_format_version
 from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.gpt import GPT
+from gpt2zh.stage import FORMAT_VERSIONS
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.store import tokenizer_from_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = FORMAT_VERSIONS["model"]
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _METADATA_KEY = "gpt2zh"
 _TOKENIZER_TENSOR = "tokenizer"
