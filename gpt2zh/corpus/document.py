@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from gpt2zh.settings import Settings
+from gpt2zh.settings import Settings, Texts
 
 # For use inside a pattern's brackets.
 HANZI = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -16,7 +16,7 @@ PART_CHARACTERS = 1_000_000
 class ReadSettings(Settings):
     """How to read files. What is not set is detected from each file's content."""
 
-    fields: list[str] = Field(default_factory=list)
+    fields: Texts = Field(default_factory=list)
     """Where a record has its text, such as `content` or `data[].body`. Several are joined. The flag is `--field`."""
     encoding: str | None = None
     """The encoding of files that leave theirs in doubt, such as `gb18030` or `big5`. The flag is `--encoding`."""

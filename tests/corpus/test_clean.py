@@ -145,6 +145,11 @@ def test_settings_come_from_yaml_under_the_command_line(tmp_path):
         load_settings(tmp_path / "absent.yaml", {})
 
 
+def test_fields_may_be_set_as_text():
+    assert tuned(read__fields="data[].body").read.fields == ["data[].body"]
+    assert tuned(read__fields="[title,content]").read.fields == ["title", "content"]
+
+
 def test_a_huge_text_counts_once_and_its_dropped_parts_apart(tmp_path):
     rng = random.Random(0)
     chapter = paragraph(rng, 20_000)
