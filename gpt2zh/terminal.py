@@ -12,7 +12,6 @@ from typing import Self
 
 # Everything that a terminal would obey instead of showing, except newline and tab.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SECONDS_BETWEEN_LINES = 5
 
 
 def printable(text: str) -> str:
@@ -45,13 +44,19 @@ def say(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
+def seconds_between_lines(seconds_so_far: float) -> float:
+    """Short work shows that it is alive, and long work does not flood a log."""
+    return min(max(seconds_so_far, 5), 60)
+
+
 class Progress:
-    """A bar with the time left on a terminal, and a plain line every few seconds elsewhere."""
+    """A bar with the time left on a terminal, and a plain line now and then elsewhere."""
 
     def __init__(self, label: str, total: int, done: int = 0, *, shown: bool = True) -> None:
         self._label, self._total, self._shown = label, total, shown
         self._first: tuple[float, int] | None = None
-        self._last_line = time.monotonic()
+        self._started = time.monotonic()
+        self._next_line = self._started + seconds_between_lines(0)
         self._bar = None
         if shown and sys.stderr.isatty():
             from rich import console, progress
@@ -74,8 +79,8 @@ class Progress:
         status = "  ".join(part for part in parts if part)
         if self._bar:
             self._bar.update(self._task, completed=done, description=printable(status), refresh=True)
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or (detail and done == self._total):
-            self._last_line = now
+        elif now >= self._next_line or (detail and done == self._total):
+            self._next_line = now + seconds_between_lines(now - self._started)
             say(f"{self._label} {status}")
 
     def _time_left(self, done: int, now: float) -> str:
