@@ -1,3 +1,5 @@
+"""gpt2zh report"""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +12,7 @@ def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, finished or still training.")],
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The page; by default report.html in the run's folder, or here for several runs."),
+        Option(metavar="FILE", help="The page to write.", show_default="RUN/report.html, or ./report.html for several"),
     ] = None,
 ) -> None:
     """Write one HTML page with the runs' charts, samples and findings. It needs no network.

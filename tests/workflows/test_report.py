@@ -95,6 +95,7 @@ def test_in_a_browser_every_chart_is_drawn_offline_and_text_stays_text(eventful,
         assert len(page.css(f"#{id} .xy2 .point")) == 4, id
     assert f"{SHOWN} <i>books" in [label.text() for label in page.css("#source-loss .legendtext")]
     assert page.css_first("title").text() == f"{SHOWN}, copy · gpt2zh"
+    assert max(float(tick.text().removesuffix("%")) for tick in page.css("#data-wait .ytick")) >= 4
     assert not page.css("body img, body a, body i, body iframe") and len(page.css("body script")) == 3
     assert MARKUP in page.css_first("#samples td.text").text() and MARKUP in page.css_first("#cleaning").text()
     buttons = {button.attributes["data-title"] for button in page.css(".modebar-btn")}
@@ -146,6 +147,23 @@ def test_the_cleaning_is_found_from_another_folder_than_training_began_in(eventf
     assert "does not lead back" in parsed(write_report([copy]))[0].css_first("#cleaning").text()
 
 
+def test_logs_that_went_through_another_tool_give_the_same_page(copy):
+    def shown():
+        page, figures = parsed(write_report([copy]))
+        return figures, [cells(page, part) for part in ("#runs", "#samples")], page.css_first("#findings").text()
+
+    clean_page = shown()
+    for name in ("metrics.jsonl", "samples.jsonl"):
+        rows = [json.loads(line) for line in (copy / name).read_bytes().splitlines()]
+        rows = [*sorted(rows, key=lambda row: -row["step"]), {"step": None}, {"step": "total"}]
+        missing = {"train/loss": "", "train/lr": "NaN", "val/loss": None, "val/bpb": [1]}
+        lines = (json.dumps(missing | {key: str(value) for key, value in row.items()}) + "\r\n" for row in rows)
+        (copy / name).write_text("".join(lines), encoding="utf-8-sig")
+    with (copy / "config.yaml").open("a") as file:
+        file.write("from_a_later_version: 1\n")
+    assert shown() == clean_page
+
+
 def test_a_long_run_is_thinned_without_losing_a_spike(copy):
     rows = ({"step": step, "train/loss": 9.0 if step == 31_337 else 2 + 1 / step} for step in range(1, 50_001))
     (copy / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -174,4 +192,4 @@ def test_after_training_any_fault_is_only_a_warning(copy, monkeypatch, capsys):
     monkeypatch.setattr(report, "render", lambda runs: 1 / 0)
     report_after_training(copy)
     output = capsys.readouterr()
-    assert output.out == "" and "warning: the run is unharmed" in output.err
+    assert output.out == "" and "warning: the report could not be written" in output.err

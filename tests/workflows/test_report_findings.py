@@ -72,6 +72,12 @@ def test_the_rules_follow_the_settings():
     assert found(steep, events=[Event("resume", 800, "optim.grad_clip: 3.0 → 1.0")]) == {}
 
 
+def test_a_divergence_is_named_until_training_goes_on():
+    events = [Event("roll-back", 800, "At step 990 …"), Event("divergence", 1001, "At step 1001 …")]
+    assert list(found(events=events)) == ["Diverged at step 1,001"]
+    assert list(found(events=[*events, Event("resume", 800, "")])) == ["Rolled back once"]
+
+
 def test_a_cleaning_that_drops_most_documents_is_named():
     report = {"read": 10, "kept": 4, "dropped": {"empty": 1, "garbled": 5}}
     (detail,) = found(cleanings=[Cleaning(Path("corpus"), report, [], [])]).values()

@@ -31,11 +31,11 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
 
 
 def report_after_training(folder: Path) -> None:
-    """The model is made by now, so no fault here may turn the command into a failure."""
+    """No fault here may turn a finished run into a failure, or hide why another one failed."""
     try:
         say(f"The report is {write_report([folder])}")
     except Exception as error:
-        say(f"warning: the run is unharmed, but `gpt2zh report` could not write its page: {error}")
+        say(f"warning: the report could not be written, which does not affect the run: {error}")
 
 
 def _refuse_to_harm(out: Path) -> None:

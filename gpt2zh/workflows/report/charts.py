@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 
 from gpt2zh.terminal import printable
+from gpt2zh.workflows.report.findings import MOST_DATA_WAIT
 from gpt2zh.workflows.report.history import History
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
-_MARKS = {"resume": ("triangle-right", "dot"), "roll-back": ("triangle-left", "dash")}
+# Each kind of event's marker and line.
+_MARKS = {
+    "resume": ("triangle-right", "dot"),
+    "roll-back": ("triangle-left", "dash"),
+    "divergence": ("square", "solid"),
+}
 _MOST_POINTS = 2000
 _GRID = "#e8eaee"
 
@@ -53,7 +59,8 @@ def charts(runs: Sequence[History]) -> list[Chart]:
     scales = sorted({scale for run in runs for scale in run.series("train/loss_scale").values()})
     scale_caption = "× marks skipped steps" if any(scale != 1 for scale in scales) else "only fp16 scales the loss"
     scale_axis = {"type": "log", "tickvals": scales[:: len(scales) // 8 + 1], "tickformat": ","}
-    share = from_zero | {"tickformat": ".2~%"}
+    # At least up to where waiting becomes a finding, or a harmless hundredth of a percent would fill the chart.
+    share = from_zero | {"tickformat": ".1~%", "autorangeoptions": {"include": MOST_DATA_WAIT}}
     return [
         *validation,
         chart("lr", "Learning rate", "", _metric("train/lr"), from_zero),
@@ -74,7 +81,7 @@ def _figure(runs: Sequence[History], traces: Traces, axis: dict[str, Any]) -> go
             trace.showlegend = trace.showlegend is not False and bool(parts or trace.name)
             trace.name = _as_text(" ".join([*parts, trace.name or ""]).strip())
             data.append(trace)
-    last = max(1, *(run.step for run in runs))
+    last = max(1, *(run.step for run in runs), *(event.step for run in runs for event in run.events))
     layout = {
         "template": "none",
         "font": {"family": "system-ui, sans-serif", "size": 11, "color": "#444c56"},

@@ -17,7 +17,7 @@ _LASTING_RISE, _CLEAR_RISE = 1.01, 1.05
 # The scale starts too high on purpose, and has this many steps to find its level.
 _SETTLING_STEPS = 30
 _SCALE_FALL, _LOW_SCALE = 8, 16
-_DATA_WAIT = 0.05
+MOST_DATA_WAIT = 0.05
 
 
 class Finding(NamedTuple):
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 def findings(run: History) -> list[Finding]:
-    rules = (_overfitting, _roll_backs, _falling_scale, _clipping, _waiting_for_data, _heavy_cleaning)
+    rules = (_divergence, _overfitting, _falling_scale, _clipping, _waiting_for_data, _heavy_cleaning)
     return [finding for rule in rules for finding in rule(run)]
 
 
@@ -58,11 +58,16 @@ def _level(losses: dict[int, float], until: int) -> float:
     return mean([loss for step, loss in losses.items() if step <= until][-_FEWEST_ROWS:] or [0])
 
 
-def _roll_backs(run: History) -> Iterator[Finding]:
-    if events := [event for event in run.events if event.kind == "roll-back"]:
+def _divergence(run: History) -> Iterator[Finding]:
+    if run.events and (last := run.events[-1]).kind == "divergence":
+        yield Finding(
+            f"Diverged at step {last.step:,}",
+            f"{last.detail}, and training gave up. Lower optim.lr or raise optim.warmup_steps, then run it again.",
+        )
+    elif events := [event for event in run.events if event.kind == "roll-back"]:
         yield Finding(
             "Rolled back once" if len(events) == 1 else f"Rolled back {len(events)} times",
-            f"{events[-1].detail}, going on from step {events[-1].step:,}. If it recurs, lower optim.lr.",
+            f"{events[-1].detail}. Training went on from step {events[-1].step:,}. If it recurs, lower optim.lr.",
         )
 
 
@@ -80,7 +85,7 @@ def _falling_scale(run: History) -> Iterator[Finding]:
     skipped = max(run.series("train/skipped_steps").values(), default=0)
     yield Finding(
         "Falling loss scale",
-        f"{fall}, with {skipped:,} steps skipped. Gradients that keep overflowing often come before a divergence: "
+        f"{fall}, with {skipped:,.0f} steps skipped. Gradients that keep overflowing often come before a divergence: "
         "use train.precision=bf16, or lower optim.lr.",
     )
 
@@ -106,7 +111,7 @@ def _waiting_for_data(run: History) -> Iterator[Finding]:
     if not run.config or len(lengths) < _FEWEST_ROWS:
         return
     lost = sum(waits[step] * length for step, length in lengths.items())
-    if (share := lost / sum(lengths.values())) > _DATA_WAIT:
+    if (share := lost / sum(lengths.values())) > MOST_DATA_WAIT:
         seconds = lost * run.config.train.global_batch_size * run.config.model.block_size
         yield Finding(
             f"{share:.0%} of the time was lost waiting for data",

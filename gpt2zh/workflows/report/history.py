@@ -1,7 +1,9 @@
 """What a run's folder says has happened to it."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,9 @@ from gpt2zh.workflows.report.cleaning import Cleaning, cleanings_behind
 @dataclass(frozen=True)
 class Event:
     kind: str
-    """`resume` or `roll-back`."""
+    """`resume`, `roll-back`, or `divergence` where training gave up."""
     step: int
-    """Training went on from this one."""
+    """Training went on from this one, or went wrong at it."""
     detail: str
 
 
@@ -60,10 +62,40 @@ def read_runs(folders: Sequence[Path]) -> list[History]:
 def _read(folder: Path, name: str) -> History:
     if kind_of(folder, RUN_RECORD) != "run":
         raise UserError(_not_a_run(folder))
-    record, config_file = RunFolder(folder).record(), folder / "config.yaml"
-    config = make_config(read_config(str(config_file))) if config_file.exists() else None
-    rows, samples = StepLog(folder / METRICS).rows(), StepLog(folder / SAMPLES).rows()
+    record, config = RunFolder(folder).record(), _config(folder / "config.yaml")
+    rows, samples = _metrics(folder), _samples(folder)
     return History(name, folder, config, rows, samples, _events(record, config), cleanings_behind(folder, config))
+
+
+def _config(file: Path) -> Config | None:
+    """Without the settings that a later version has added."""
+    if not file.exists():
+        return None
+    known, values = Config().flat(), read_config(str(file))
+    return make_config({key: value for key, value in values.items() if key in known or key.startswith("deepspeed.")})
+
+
+def _metrics(folder: Path) -> list[dict[str, Any]]:
+    return _by_step(map(_numbers, StepLog(folder / METRICS).rows()))
+
+
+def _samples(folder: Path) -> list[dict[str, Any]]:
+    rows = (row for row in StepLog(folder / SAMPLES).rows() if {"prompt", "text"} <= row.keys())
+    return _by_step(_numbers(row) | {"prompt": str(row["prompt"]), "text": str(row["text"])} for row in rows)
+
+
+def _by_step(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted((row | {"step": int(row["step"])} for row in rows if "step" in row), key=lambda row: row["step"])
+
+
+def _numbers(row: dict[str, Any]) -> dict[str, float]:
+    """A file that has been through another tool may hold numbers as text, and null, NaN or "" for a missing one."""
+    numbers = {}
+    for name, value in row.items():
+        with suppress(TypeError, ValueError):
+            if math.isfinite(number := float(value)):
+                numbers[name] = number
+    return numbers
 
 
 def _not_a_run(folder: Path) -> str:
@@ -84,6 +116,8 @@ def _events(record: dict[str, Any], config: Config | None) -> list[Event]:
         if event["kind"] == "rollback":
             start, stop = event["skipped"]
             events.append(Event("roll-back", event["step"], f"{event['reason']}; {stop - start:,} samples skipped"))
+        elif event["kind"] == "diverged":
+            events.append(Event("divergence", event["step"], event["reason"]))
         # A job that found the run finished resumed nothing.
         elif event["kind"] == "start" and not (config and event["step"] == config.train.steps):
             events.append(Event("resume", event["step"], "; ".join(event["changes"])))
