@@ -1,3 +1,5 @@
+"""gpt2zh doctor"""
+
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated

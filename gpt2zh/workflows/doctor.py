@@ -60,6 +60,7 @@ async def _examine(hosts: list[Host], out: Path) -> None:
 
 
 async def _check_alone(host: Host, out: Path, with_others: bool, deadline: float) -> None:
+    """The checks that need no second host."""
     if not await _start(host, deadline):
         return
     install = f"Run `{sys.executable} -m pip install` on gpt2zh's folder there."
@@ -79,11 +80,10 @@ async def _check_alone(host: Host, out: Path, with_others: bool, deadline: float
 
 
 async def _start(host: Host, deadline: float) -> bool:
-    check, fix = (
-        "ssh",
-        f"Start the host and its sshd, and make `ssh {host.name} true` work without a question",
-    )
-    fix += f" (`ssh-copy-id {host.name}`)."
+    """Log in and start the probe. `check` and `fix` are those of the part in hand, in case it fails."""
+    name = host.name
+    check = "ssh"
+    fix = f"Start the host and its sshd, and make `ssh {name} true` work without a question (`ssh-copy-id {name}`)."
     try:
         await host.connect(min(deadline, time.monotonic() + CONNECT_SECONDS + 2))
         if host.slots:
@@ -160,6 +160,8 @@ def _compare(hosts: list[Host]) -> None:
 
 
 async def _check_shared(hosts: list[Host], out: Path, deadline: float) -> None:
+    """A host shares the folder with the first if it sees the file that the first one's disk check left there."""
+
     async def check(host: Host) -> None:
         first = hosts[0]
         shared = await _ask(host, deadline, "Check its mounts.", "sees", first.facts["disk"]["mark"])

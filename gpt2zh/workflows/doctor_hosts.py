@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpt2zh.workflows.doctor_probe import ANSWER
+from gpt2zh.workflows.doctor_probe import ANSWER, READY
 from gpt2zh.workflows.hostfile import listed_variables
 
 Level = Literal["ok", "warn", "FAIL"]
@@ -32,10 +32,12 @@ class NoAnswer(Exception):
 
 
 class TooSlow(NoAnswer):
-    pass
+    """The deadline passed first."""
 
 
 class Host:
+    """A shell on the host, which then becomes the probe; and what has been learnt there."""
+
     def __init__(self, name: str, slots: int | None = None) -> None:
         """Without `slots` it is this machine, and needs no ssh."""
         self.name, self.slots = name, slots
@@ -50,10 +52,10 @@ class Host:
     async def connect(self, deadline: float) -> None:
         ssh = ["ssh", "-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={CONNECT_SECONDS}", "--", self.name]
         self._process = await start(*(ssh if self.slots else []), "sh")
-        await self._exchange(f"echo; echo '{ANSWER}[null, null]'", deadline)
+        await self._exchange(f"echo; echo '{READY}'", deadline)
 
     async def enter(self, folder: str, deadline: float) -> None:
-        await self._exchange(f"cd {shlex.quote(folder)} || exit; echo '{ANSWER}[null, null]'", deadline)
+        await self._exchange(f"cd {shlex.quote(folder)} || exit; echo '{READY}'", deadline)
 
     async def start_probe(self, deadline: float) -> None:
         """With the Python and the variables that launch/hostfile.sh would give it."""

@@ -17,8 +17,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-# Sets the answers apart from whatever a login script or a library prints.
+# Sets the answers apart from whatever a login script or a library prints. `[value, error]` follows it, in JSON.
 ANSWER = "gpt2zh-doctor:"
+READY = f"{ANSWER}[null, null]"
 ALL_REDUCE_BYTES = 1 << 24
 _LIFETIME_SECONDS = 30
 
@@ -58,9 +59,9 @@ class Probe:
         }
 
     def deepspeed(self) -> None:
-        tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, text=True, timeout=25)
+        tried = subprocess.run([sys.executable, "-c", "import deepspeed"], capture_output=True, timeout=25)
         if tried.returncode:
-            raise ImportError(tried.stderr.strip().rpartition("\n")[2])
+            raise ImportError(tried.stderr.decode(errors="replace").strip().rpartition("\n")[2])
 
     def disk(self, out: str) -> dict[str, Any]:
         """Leaves a mark in the folder, or in its nearest parent that exists, until `unmark`."""
@@ -88,7 +89,7 @@ class Probe:
             own = socket.gethostbyname(socket.gethostname())
         with suppress(OSError, IndexError):
             # How DeepSpeed finds the first host's address.
-            first = subprocess.run(["hostname", "-I"], capture_output=True, text=True).stdout.split()[0]
+            first = subprocess.run(["hostname", "-I"], capture_output=True).stdout.decode(errors="replace").split()[0]
         self._listener = self._closing.enter_context(socket.create_server(("", 0), backlog=1024))
         return {
             "interfaces": interfaces,
@@ -136,7 +137,7 @@ def serve() -> None:
     signal.alarm(_LIFETIME_SECONDS)
     with ExitStack() as closing:
         probe = Probe(closing)
-        print(f"\n{ANSWER}[null, null]", flush=True)
+        print(f"\n{READY}", flush=True)
         for line in sys.stdin:
             call, *arguments = json.loads(line)
             try:
