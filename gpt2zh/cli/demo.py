@@ -1,3 +1,5 @@
+"""gpt2zh demo"""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -13,4 +15,5 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
     """
     from gpt2zh.workflows.demo import run_demo
 
-    print(printable("\n\n".join(run_demo(out))))
+    if texts := run_demo(out):
+        print(printable("\n\n".join(texts)))

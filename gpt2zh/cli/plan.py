@@ -1,3 +1,5 @@
+"""gpt2zh plan"""
+
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,15 +12,37 @@ if TYPE_CHECKING:
 
 
 def plan(
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings to change.")] = None,
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE...]", help="Settings, as for `train`, such as data.path=DIR.")
+    ] = None,
     config: Annotated[str | None, Option(metavar="C", help="A YAML file or a preset's name.")] = None,
     card: Annotated[
-        str | None, Option(metavar="NAME", help="Such as H100, A100-40GB, 4090 or 48GB; by default, this machine's.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The GPU to plan for, such as H100, A100-40GB or 4090, or just its memory, such as 48GB.",
+            show_default="this machine's GPU or CPU",
+        ),
     ] = None,
-    gpus: Annotated[int | None, Option(min=1, metavar="N", help="How many, over all machines.")] = None,
-    tokens: Annotated[str | None, Option(metavar="N", help="Without data.path: the corpus's size, as in 2B.")] = None,
-    vocab_size: Annotated[int | None, Option(min=1, metavar="N", help="Without data.path; by default 32000.")] = None,
-    mfu: Annotated[float | None, Option(metavar="F", help="The share of the peak FLOP/s; by default 0.4.")] = None,
+    gpus: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="How many GPUs, over all machines.", show_default="1, or this machine's"),
+    ] = None,
+    tokens: Annotated[
+        str | None,
+        Option(metavar="N", help="Without data.path: the corpus's tokens, such as 2B.", show_default="20 a parameter"),
+    ] = None,
+    vocab_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="Without data.path: the tokenizer's pieces.", show_default="32000")
+    ] = None,
+    mfu: Annotated[
+        float | None,
+        Option(
+            metavar="F",
+            help="The share of the device's peak speed that training reaches. A run logs it as perf/mfu.",
+            show_default="0.4 on a GPU, 0.6 on a CPU",
+        ),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Work out a run's size, memory, disk space and time, without a GPU and before any data is packed.
@@ -36,10 +60,10 @@ def plan(
 def _as_text(plan: "Plan") -> str:
     model, train, optim = (plan.config[section] for section in ("model", "train", "optim"))
     switches = [name.replace("_", " ") for name in ("offload_optimizer", "activation_checkpointing") if train[name]]
-    switches += ["compiled"] if train["compile"] else []
-    *parts, (_, total) = plan.memory_bytes_estimate.items()
+    if train["compile"]:
+        switches.append("compiled")
     largest, mixed = plan.largest_micro_batch_estimate, len(plan.epochs) > 1
-    seen = ", ".join(f"{count:,.2f} epochs" + f" of {name}" * mixed for name, count in plan.epochs.items())
+    seen = ", ".join(f"{count:,.2f} epochs" + (f" of {name}" if mixed else "") for name, count in plan.epochs.items())
     sections = {
         "Model": [
             f"{plan.parameters:,} parameters: {model['arch']}, {model['n_layer']} layers, width {model['n_embd']}, "
@@ -56,11 +80,7 @@ def _as_text(plan: "Plan") -> str:
         ],
         "Checkpoint": [_bytes(plan.checkpoint_bytes)],
         "Estimates": [""],
-        "  Memory": [
-            f"{_bytes(total)} on each device, in micro-batches of {train['micro_batch_size']}",
-            ", ".join(f"{part} {_bytes(held)}" for part, held in parts if held),
-            *[f"offloaded to the host: {_bytes(plan.host_bytes_estimate)} a rank"] * bool(plan.host_bytes_estimate),
-        ],
+        "  Memory": _memory(plan),
         "  Fits": [f"micro-batches of up to {largest:,}" if largest else "no micro-batch at all"],
         "  Disk": [f"up to {_bytes(plan.disk_bytes_estimate)}, for the checkpoints kept and the model file"],
         "  Time": [_time(plan)],
@@ -71,6 +91,18 @@ def _as_text(plan: "Plan") -> str:
         for title, lines in sections.items()
         for index, line in enumerate(lines)
     )
+
+
+def _memory(plan: "Plan") -> list[str]:
+    parts, micro_batch = dict(plan.memory_bytes_estimate), plan.config["train"]["micro_batch_size"]
+    total = parts.pop("total")
+    lines = [
+        f"{_bytes(total)} on each device, in micro-batches of {micro_batch}",
+        ", ".join(f"{part} {_bytes(held)}" for part, held in parts.items() if held),
+    ]
+    if plan.host_bytes_estimate:
+        lines.append(f"offloaded to the host: {_bytes(plan.host_bytes_estimate)} a rank")
+    return lines
 
 
 def _time(plan: "Plan") -> str:

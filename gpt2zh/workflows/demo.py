@@ -9,14 +9,14 @@ import gpt2zh
 from gpt2zh.terminal import say
 from gpt2zh.train.config import EvalConfig
 from gpt2zh.train.folder import RunFolder
-from gpt2zh.workflows.prepare import SAMPLE_CLEANING, write_sample_into
+from gpt2zh.workflows.prepare import SAMPLE_CLEANING, Preparation, write_sample_into
 from gpt2zh.workflows.run import run_all
 
 RANKS = 2
 
 
 def run_demo(out: Path) -> list[str]:
-    """Returns what the trained model writes."""
+    """Returns what the trained model writes, or nothing if training was stopped before its end."""
     if torch.cuda.device_count() < RANKS:
         # Two ranks cannot share a GPU.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -24,7 +24,7 @@ def run_demo(out: Path) -> list[str]:
     folder = RunFolder(out)
     with folder.claimed():
         sample = write_sample_into(folder)
-    model_file = run_all([str(sample)], out, "demo", [], RANKS, SAMPLE_CLEANING)
+    model_file = run_all([str(sample)], out, "demo", [], RANKS, Preparation(SAMPLE_CLEANING))
     if model_file is None:
         return []
     model = gpt2zh.load(model_file)

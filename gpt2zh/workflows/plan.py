@@ -11,17 +11,17 @@ from gpt2zh.data.mixture import Mixture
 from gpt2zh.data.order import whole_windows
 from gpt2zh.errors import UserError
 from gpt2zh.interop.sources import open_model
+from gpt2zh.model.config import ModelConfig
 from gpt2zh.model.gpt import flops_per_token
 from gpt2zh.settings import read_overrides
 from gpt2zh.train import hardware, memory
 from gpt2zh.train.config import Config, make_config, read_config
 from gpt2zh.train.resolve import DataSize, resolve, size_of
 from gpt2zh.train.setup import inherited_shape
+from gpt2zh.workflows.sizing import CPU_MFU, MAX_EPOCHS, TOKENS_PER_PARAMETER, cpu_peak_flops, size_warning
 
-# The ratio at which a budget of computing buys the lowest loss, and how often text bears repeating.
-_TOKENS_PER_PARAMETER, _MAX_EPOCHS = 20, 4
 _USUAL_VOCAB_SIZE = 32_000
-_USUAL_MFU = 0.4
+_GPU_MFU = 0.4
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12, "万": 1e4, "亿": 1e8, "万亿": 1e12}
 
 
@@ -62,12 +62,19 @@ class Outline:
 
 
 def make_plan(source: str | None, arguments: Sequence[str], outline: Outline) -> Plan:
+    """`source` is a config's file or a preset."""
     overrides = read_overrides(arguments)
     source = source or ("finetune" if overrides.get("train.init_from") else None)
     wanted = make_config(read_config(source) if source else {}, overrides)
     device, ranks = _hardware(outline)
     assumptions: list[str] = []
-    size, epoch_lengths = _data(wanted, outline, assumptions)
+    inherited_vocab_size = None
+    if wanted.train.init_from:
+        wanted.model, inherited_vocab_size = _inherited(wanted.model, wanted.train.init_from, outline)
+    if wanted.data.path is None:
+        size, epoch_lengths = _outlined_data(wanted, outline, inherited_vocab_size, assumptions)
+    else:
+        size, epoch_lengths = _packed_data(wanted.data.path, wanted.model.block_size, outline)
     config = resolve(wanted, size, ranks, device=device)
     train, vocab_size = config.train, size.vocab_size
 
@@ -78,7 +85,7 @@ def make_plan(source: str | None, arguments: Sequence[str], outline: Outline) ->
     mfu = outline.mfu
     if mfu is None:
         # Recomputing adds a forward pass to the three that are counted.
-        mfu = round(_USUAL_MFU * (0.75 if train.activation_checkpointing else 1), 2)
+        mfu = round((_GPU_MFU if device.on_gpu else CPU_MFU) * (0.75 if train.activation_checkpointing else 1), 2)
         assumptions.append(f"An MFU of {mfu:g}. For a better time, give a short run's perf/mfu as --mfu.")
     if not device.on_gpu:
         assumptions.append("This machine's CPU. To plan for GPUs, give --card and --gpus.")
@@ -122,36 +129,42 @@ def _hardware(outline: Outline) -> tuple[hardware.Device, int]:
     return device, outline.gpus or (torch.cuda.device_count() if device.on_gpu else 1)
 
 
-def _data(wanted: Config, outline: Outline, assumptions: list[str]) -> tuple[DataSize, dict[str, float]]:
-    """Its size, and the samples of the run in which each source is seen once. It settles `wanted`'s shape too."""
-    vocab_size = outline.vocab_size
-    if wanted.train.init_from:
-        start = open_model(wanted.train.init_from)
-        wanted.model = inherited_shape(wanted.model, start.config)
-        if vocab_size not in (None, start.tokenizer.vocab_size):
-            raise UserError(f"The vocabulary is that of train.init_from={wanted.train.init_from}. Drop --vocab-size.")
-        vocab_size = start.tokenizer.vocab_size
-    block_size = wanted.model.block_size
-    if wanted.data.path is not None:
-        if outline.tokens is not None or outline.vocab_size:
-            raise UserError("--tokens and --vocab-size stand in for packed data. Drop them, or set data.path=null.")
-        data = Mixture(wanted.data.path)
-        lengths = {source.name: whole_windows(source.train, block_size) / source.share for source in data.sources}
-        return size_of(data, block_size), {name: float(lengths[name]) for name in sorted(lengths)}
+def _inherited(wanted: ModelConfig, init_from: str, outline: Outline) -> tuple[ModelConfig, int]:
+    """The shape and the vocabulary size of a run that starts from that model."""
+    start = open_model(init_from)
+    if outline.vocab_size not in (None, start.tokenizer.vocab_size):
+        raise UserError(f"The vocabulary is that of train.init_from={init_from}. Drop --vocab-size.")
+    return inherited_shape(wanted, start.config), start.tokenizer.vocab_size
+
+
+def _packed_data(path: str | list[str], block_size: int, outline: Outline) -> tuple[DataSize, dict[str, float]]:
+    """Its size, and for each source how many samples the run draws while that source is seen once."""
+    if outline.tokens is not None or outline.vocab_size:
+        raise UserError("--tokens and --vocab-size stand in for packed data. Drop them, or set data.path=null.")
+    data = Mixture(path)
+    lengths = {source.name: whole_windows(source.train, block_size) / source.share for source in data.sources}
+    return size_of(data, block_size), {name: float(lengths[name]) for name in sorted(lengths)}
+
+
+def _outlined_data(
+    wanted: Config, outline: Outline, inherited_vocab_size: int | None, assumptions: list[str]
+) -> tuple[DataSize, dict[str, float]]:
+    """The same for data that is not packed yet. What the flags leave open is added to `assumptions`."""
+    block_size, vocab_size = wanted.model.block_size, inherited_vocab_size or outline.vocab_size
     if vocab_size is None:
         vocab_size = _USUAL_VOCAB_SIZE
         assumptions.append(f"A vocabulary of {vocab_size:,}. Give yours as --vocab-size.")
     if outline.tokens is not None:
-        tokens = _count(outline.tokens)
+        tokens = _parse_tokens(outline.tokens)
     else:
-        usual = _TOKENS_PER_PARAMETER * memory.count_parameters(wanted.model, vocab_size)
+        usual = TOKENS_PER_PARAMETER * memory.count_parameters(wanted.model, vocab_size)
         tokens = max(usual, (wanted.train.steps or 1) * wanted.train.global_batch_size * block_size + 1)
         assumptions.append("A corpus large enough for the model. Give yours as --tokens or data.path.")
     samples = (tokens - 1) // block_size
     return DataSize(tokens, samples, vocab_size), {"corpus": samples}
 
 
-def _count(text: str) -> int:
+def _parse_tokens(text: str) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d\d?)?)(\D*)", re.sub(r"[\s_]|[,，](?=\d{3})", "", text.lower()))
     if not found or found[2] not in _UNITS or not 1 <= (count := float(found[1]) * _UNITS[found[2]]) < 1e18:
         raise UserError(f"--tokens {text} is not a number of tokens. Write it like 2000000000, 2e9, 2B or 20亿.")
@@ -172,7 +185,7 @@ def _largest_micro_batch(config: Config, vocab_size: int, ranks: int, device: ha
 
 def _peak_flops(config: Config, device: hardware.Device) -> float | None:
     if not device.on_gpu:
-        return hardware.peak_flops(torch.device("cpu"), hardware.DTYPES[config.train.precision])
+        return cpu_peak_flops(config.train.precision)
     peak = hardware.listed_peak_flops(device.name)
     if peak and config.train.precision == "fp32":
         # TF32 has half the 16-bit rate. Cards before Ampere have no TF32.
@@ -189,18 +202,14 @@ def _checkpoints_at_once(config: Config) -> int:
 
 def _warnings(plan: Plan, config: Config, device: hardware.Device) -> list[str]:
     warnings = []
-    if plan.corpus_tokens < plan.parameters and not config.train.init_from:
-        suited = float(f"{plan.corpus_tokens * _MAX_EPOCHS / _TOKENS_PER_PARAMETER:.2g}")
-        warnings.append(
-            "The model is too large for the corpus: it has more parameters than the corpus has tokens. About "
-            f"{suited:,.0f} parameters would suit. Add text, shrink the model, or fine-tune one with train.init_from."
-        )
+    if too_large := size_warning(config, plan.corpus_tokens):
+        warnings.append(too_large)
     for name, epochs in plan.epochs.items():
         # The last step may run a little past the epochs that were asked for.
-        if epochs * (1 - 1 / (config.train.steps or 1)) > _MAX_EPOCHS:
+        if epochs * (1 - 1 / (config.train.steps or 1)) > MAX_EPOCHS:
             mixed = len(plan.epochs) > 1
             warnings.append(
-                f"{name if mixed else 'The corpus'} is seen {epochs:,.1f} times. Beyond about {_MAX_EPOCHS}, a model "
+                f"{name if mixed else 'The corpus'} is seen {epochs:,.1f} times. Beyond about {MAX_EPOCHS}, a model "
                 f"starts to learn it by heart. Shorten the run{', lower its weight' if mixed else ''} or add text."
             )
     if shortage := memory.shortage(config, plan.vocab_size, plan.ranks, device):

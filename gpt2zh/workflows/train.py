@@ -19,12 +19,14 @@ def train_rank(source: str | None, arguments: Sequence[str]) -> None:
 def _config(source: str | None, arguments: Sequence[str], ranks: Ranks) -> Config:
     with ranks.together():
         overrides = read_overrides(arguments)
-        unnamed = "finetune" if overrides.get("train.init_from") else None if "data.path" in overrides else "demo"
-        source = source or unnamed
+        if not source and overrides.get("train.init_from"):
+            source = "finetune"
+        elif not source and "data.path" not in overrides:
+            source = "demo"
         name = Path(source).stem if source else "run"
         config = make_config(read_config(source) if source else {}, overrides)
     on_sample = name == "demo" and config.data.path is None
-    # Trying the launcher should train, also after `gpt2zh demo` has finished its own run.
+    # Not runs/demo: trying a launcher should train, also after `gpt2zh demo` has finished its run there.
     config.out_dir = config.out_dir or (f"runs/demo-{ranks.size}-ranks" if on_sample else f"runs/{name}")
     if on_sample:
         ranks.say("No data.path was given: training the demo preset on the bundled sample (model-written text).")

@@ -12,8 +12,9 @@ from gpt2zh.data.shards import PackedData
 from gpt2zh.interop.sources import open_model
 from gpt2zh.model.context import with_context
 from gpt2zh.tokenizer.store import load_tokenizer
-from gpt2zh.workflows.run import _starting_point, choose_fine_tuning
+from gpt2zh.workflows.run import _starting_point
 from gpt2zh.workflows.sample import compose_sample
+from gpt2zh.workflows.sizing import choose_fine_tuning
 from tests.support.exports import from_hub, random_model_file
 from tests.support.faults import stop_at
 from tests.support.runs import MUON, Run, command
@@ -54,7 +55,7 @@ def test_run_fine_tunes_a_published_chinese_gpt2(tmp_path):
     done = command("gpt2zh", "run", corpus, "--out", out, "--ranks=2", *settings)
 
     assert "Chose the finetune preset" in done.stderr
-    assert "are unknown to the model's tokenizer" in done.stderr and "drops line breaks" in done.stderr
+    assert done.stderr.count("unknown") == 1 and "drops line breaks" in done.stderr and "too large" not in done.stderr
     resolved = yaml.safe_load((out / "config.yaml").read_text(encoding="utf-8"))
     assert (resolved["model"]["block_size"], resolved["train"]["zero_stage"]) == (64, 2)
     assert resolved["optim"]["lr"] == pytest.approx(4e-4) and resolved["train"]["global_batch_size"] < 16
@@ -66,14 +67,9 @@ def test_run_fine_tunes_a_published_chinese_gpt2(tmp_path):
     assert " " not in gpt2zh.load(out).generate("春天来了", max_new_tokens=8, temperature=0)
 
 
-def test_a_model_that_muon_trained_goes_on_with_muon(new_run, packed):
+def test_a_model_that_muon_trained_goes_on_with_muon(new_run):
     _, start = _starting_point(str(new_run(MUON).train().out))
-    assert choose_fine_tuning(PackedData(packed), start, {}, ranks=1)["optim.name"] == "muon"
-
-
-def test_a_missing_model_is_named_before_any_work(tmp_path, sample_corpus):
-    done = command("gpt2zh", "run", sample_corpus, "--out", tmp_path / "out", "train.init_from=./none", check=False)
-    assert done.returncode == 1 and "none" in done.stderr and not (tmp_path / "out").exists()
+    assert choose_fine_tuning(10_000, start, {}, ranks=1)["optim.name"] == "muon"
 
 
 @pytest.mark.drill

@@ -78,7 +78,8 @@ def test_tokens_are_written_in_many_ways(text):
 @pytest.mark.parametrize(
     ("words", "warning"),
     [
-        ("--tokens 10M", "too large for the corpus.*About 2,000,000 parameters"),
+        ("--tokens 10M", "too large for the corpus.*--config fast-tiny"),
+        ("--tokens 300k", "too large for the corpus.*Add text, or fine-tune"),
         ("--tokens 1B train.epochs=5", "The corpus is seen 5.0 times"),
         ("train.micro_batch_size=256", "Set train.micro_batch_size=auto"),
         ("--card V100 train.precision=bf16", "The V100 has no bf16"),

@@ -1,16 +1,29 @@
 import re
 import shutil
-from types import SimpleNamespace
 
 import pytest
-import torch
+from typer.testing import CliRunner
 
 import gpt2zh
-from gpt2zh.workflows.run import choose
+from gpt2zh.cli import app
+from gpt2zh.errors import UserError
+from gpt2zh.tokenizer.store import load_tokenizer
+from gpt2zh.workflows import run
 from gpt2zh.workflows.sample import compose_sample
 from tests.support.runs import Run, command, snapshot
 
 SMALL = ["model.n_layer=1", "model.block_size=32", "train.precision=fp32", "wandb.mode=disabled"]
+
+
+def call(*words):
+    """In this process, which is quicker where no training follows."""
+    return CliRunner().invoke(app, ["run", *map(str, words)], catch_exceptions=False)
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    """`run` ends where training would begin."""
+    monkeypatch.setattr(run, "_train", lambda *arguments: None)
 
 
 def test_run_chains_the_stages_skips_them_later_and_guards_the_run(tmp_path):
@@ -21,6 +34,7 @@ def test_run_chains_the_stages_skips_them_later_and_guards_the_run(tmp_path):
     done = command("gpt2zh", "run", texts, "--out", out, *SMALL, "train.steps=3")
     assert done.stdout == f"{out / 'model.safetensors'}\n" and "Chose the demo preset" in done.stderr
     assert "Kept 60 of 60 documents" in (out / "report.html").read_text(encoding="utf-8")
+    assert "warning: The model is too large for the corpus" in done.stderr
     assert gpt2zh.load(out).generate("春天", max_new_tokens=3).startswith("春天")
 
     made = {file: file.stat().st_mtime_ns for file in out.glob("*/manifest.json")}
@@ -33,8 +47,35 @@ def test_run_chains_the_stages_skips_them_later_and_guards_the_run(tmp_path):
 
     before = snapshot(out)
     (texts / "new.txt").write_text(compose_sample()[99], encoding="utf-8")
-    refused = command("gpt2zh", "run", texts, "--out", out, *SMALL, check=False)
-    assert refused.returncode == 1 and "trained on other files" in refused.stderr and snapshot(out) == before
+    with pytest.raises(UserError, match="trained on other files"):
+        call(texts, "--out", out, *SMALL)
+    assert snapshot(out) == before
+
+
+def test_a_run_that_diverges_fails_and_leaves_a_report_that_says_so(tmp_path, sample_corpus):
+    settings = [*SMALL, "train.steps=5", "log.every=1", "optim.lr=1e30", "guard.max_rollbacks=0"]
+    done = command("gpt2zh", "run", sample_corpus, "--out", tmp_path, *settings, check=False)
+    assert (done.returncode, done.stdout) == (1, "") and "error: Training has diverged" in done.stderr
+    assert "Diverged at step" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_tokenizer_is_chosen_or_given_and_fixed_by_a_checkpoint(tmp_path, sample_corpus, packed, untrained):
+    words, own = (sample_corpus, "--out", tmp_path), ("--tokenizer-kind=bytebpe", "--vocab-size=1500")
+    call(*words, "--tokenizer", packed)
+    assert load_tokenizer(tmp_path / "data").fingerprint == load_tokenizer(packed).fingerprint
+    call(*words, *own, "clean.mask.phones=false")
+    tokenizer = load_tokenizer(tmp_path / "data")
+    assert (tokenizer.kind, tokenizer.vocab_size) == ("bytebpe", 1500)
+
+    # Any trace of a checkpoint counts.
+    (tmp_path / "model.safetensors").touch()
+    before = snapshot(tmp_path)
+    for same in [(), own, ("--tokenizer", tmp_path), ("clean.mask.phones=false",)]:
+        call(*words, *same)
+    for other in ["--vocab-size=1400", "--tokenizer-kind=char", f"--tokenizer={packed}", "clean.convert=simplified"]:
+        with pytest.raises(UserError, match=f"began with another {other.partition('=')[0]},"):
+            call(*words, other)
+    assert snapshot(tmp_path) == before
 
 
 def test_stages_made_by_hand_are_not_replaced(tmp_path, sample_corpus, packed):
@@ -44,35 +85,35 @@ def test_stages_made_by_hand_are_not_replaced(tmp_path, sample_corpus, packed):
     assert "already holds something else (data)" in done.stderr and snapshot(tmp_path) == before
 
 
-def test_a_mistake_gets_one_message_and_no_traceback(tmp_path, sample_corpus):
-    out = tmp_path / "out"
-    for arguments, advice, leaves_a_folder in [
-        ([sample_corpus, "optim.rl=1"], "`optim.lr`", False),
-        ([tmp_path / "missing"], "missing", False),
-        ([sample_corpus, "--ranks=2", "train.global_batch_size=4096"], "too small", True),
-    ]:
-        done = command("gpt2zh", "run", *arguments, "--out", out, check=False)
-        assert done.returncode == 1 and done.stderr.count("error") == 1 and "Traceback" not in done.stderr
-        assert advice in done.stderr.splitlines()[-1] and out.exists() == leaves_a_folder
-        shutil.rmtree(out, ignore_errors=True)
-
-
 @pytest.mark.parametrize(
-    ("tokens", "gpu", "width"),
-    [(3e5, False, 128), (2e7, False, 256), (5e9, False, 256), (5e8, True, 768), (5e9, True, 1024)],
+    ("words", "advice"),
+    [
+        ("optim.rl=1", "`optim.lr`"),
+        ("missing.txt", "missing.txt"),
+        ("out_dir=elsewhere", "from --out"),
+        ("filter.min_chinese=0", "as clean.filter.min_chinese"),
+        ("train.init_from=./none", "none"),
+        ("--tokenizer ./none", "none"),
+        ("--tokenizer {packed} --vocab-size 2000", "or drop --tokenizer"),
+        ("--vocab-size 2000 train.init_from=./none", "tokenizer is that of train.init_from"),
+    ],
 )
-def test_the_preset_suits_the_corpus_and_the_hardware(monkeypatch, tokens, gpu, width):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    chosen = choose(SimpleNamespace(train=range(int(tokens)), tokenizer=SimpleNamespace(vocab_size=8192)), {}, ranks=7)
-    trained = chosen["train.steps"] * int(chosen["train.global_batch_size"]) * int(chosen["model.block_size"])
-    assert int(chosen["model.n_embd"]) == width and trained < 4.1 * tokens
-    assert trained > tokens if gpu else trained < 2e7
-    assert chosen["train.global_batch_size"] % 7 == 0
+def test_a_mistake_is_explained_before_anything_is_written(tmp_path, sample_corpus, packed, words, advice):
+    with pytest.raises(UserError, match=advice):
+        call(sample_corpus, *(word.format(packed=packed) for word in words.split()), "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_mistake_that_the_ranks_find_gets_one_message_and_no_report(tmp_path, sample_corpus):
+    settings = ["--ranks=2", "train.global_batch_size=4096"]
+    done = command("gpt2zh", "run", sample_corpus, "--out", tmp_path, *settings, check=False)
+    assert done.returncode == 1 and done.stderr.count("error") == 1 and "Traceback" not in done.stderr
+    assert "too small" in done.stderr.splitlines()[-1] and not (tmp_path / "report.html").exists()
 
 
 @pytest.mark.drill
 def test_the_demo_ends_in_readable_chinese(tmp_path):
     done = command("gpt2zh", "demo", cwd=tmp_path)
-    assert "2 rank(s)" in done.stderr and "Warning" not in done.stderr
+    assert "2 rank(s)" in done.stderr and "warning" not in done.stderr.lower()
     clauses, sample = re.findall(r"\w{4,}", done.stdout), "".join(compose_sample())
     assert len(clauses) > 15 and sum(clause in sample for clause in clauses) > 0.8 * len(clauses)

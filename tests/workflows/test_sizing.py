@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from gpt2zh.model.gpt import flops_per_token
+from gpt2zh.train.config import make_config
+from gpt2zh.workflows import sizing
+from gpt2zh.workflows.plan import Outline, make_plan
+
+VOCAB_SIZE = 8192
+
+
+@pytest.fixture
+def choose(monkeypatch):
+    def chosen(tokens, *, gpu=False, cpu_flops=6e11, ranks=1):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: gpu)
+            patch.setattr(sizing, "cpu_peak_flops", lambda precision: cpu_flops)
+            return sizing.choose_pretraining(int(tokens), VOCAB_SIZE, {}, ranks)
+
+    return chosen
+
+
+def tokens_trained(config):
+    return config.train.steps * config.train.global_batch_size * config.model.block_size
+
+
+@pytest.mark.parametrize(
+    ("tokens", "gpu", "width"),
+    [
+        *[(3.1e6, False, 128), (3.3e6, False, 256), (5e9, False, 256)],
+        *[(8.4e7, True, 256), (8.5e7, True, 768), (3.03e8, True, 768), (3.04e8, True, 1024)],
+    ],
+)
+def test_run_chooses_what_plan_does_not_warn_of(choose, tokens, gpu, width):
+    chosen = choose(tokens, gpu=gpu, ranks=7)
+    config = make_config(chosen)
+    assert config.model.n_embd == width and config.train.global_batch_size % 7 == 0
+    assert tokens_trained(config) > tokens or not gpu
+    arguments = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+    assert make_plan(None, arguments, Outline(str(tokens), VOCAB_SIZE, "H100", 7)).warnings == []
+
+
+@pytest.mark.parametrize("cpu_flops", [3e10, 1.3e11, 6e11])
+def test_a_cpu_trains_for_about_half_an_hour_and_says_so(choose, capsys, cpu_flops):
+    config = make_config(choose(1e9, cpu_flops=cpu_flops))
+    minutes = tokens_trained(config) * flops_per_token(config.model, VOCAB_SIZE) / (sizing.CPU_MFU * cpu_flops) / 60
+    said = int(capsys.readouterr().err.partition("about ")[2].split()[0])
+    assert 21 < minutes < 43 and said == pytest.approx(minutes, abs=1)
+
+
+def test_a_cpu_is_measured_on_one_thread_and_keeps_its_threads(monkeypatch):
+    monkeypatch.setattr(sizing, "cores", lambda: 2)
+    monkeypatch.setattr(sizing.hardware, "peak_flops", lambda *_: 5e10 if torch.get_num_threads() == 1 else 1)
+    before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(3)
+        assert sizing.cpu_peak_flops("auto") == 1e11 and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
