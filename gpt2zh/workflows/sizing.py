@@ -73,7 +73,7 @@ def cpu_peak_flops(precision: Precision) -> float:
     """Measured on the spot, since CPUs differ tenfold by their cores and by whether they have bf16."""
     dtype = hardware.DTYPES[hardware.best_precision() if precision == "auto" else precision]
     threads = torch.get_num_threads()
-    # On one thread: on a busy machine several wait for each other, and seem hundreds of times slower than they are.
+    # On one thread: on a busy machine several wait for each other, and seem far slower than they are.
     torch.set_num_threads(1)
     try:
         return hardware.peak_flops(torch.device("cpu"), dtype) * min(threads, cores())

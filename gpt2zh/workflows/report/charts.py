@@ -156,7 +156,7 @@ def _scales(run: History, colour: str) -> list[go.Scatter]:
     scales, skips, before = run.series("train/loss_scale"), {}, 0.0
     for step, total in run.series("train/skipped_steps").items():
         if total > before and step in scales:
-            skips[step] = total - before
+            skips[step] = round(total - before)
         before = total
     traces = [_curve(scales, colour, line_shape="hv", hovertemplate="step %{x:,}: %{y:,}")]
     if points := thinned({step: scales[step] for step in skips}):

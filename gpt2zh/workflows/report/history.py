@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,26 +75,20 @@ def _config(file: Path) -> Config | None:
 
 
 def _metrics(folder: Path) -> list[dict[str, Any]]:
-    return _by_step(map(_numbers, StepLog(folder / METRICS).rows()))
+    """Only finite numbers, whatever another tool may have left in the file."""
+    return [
+        {name: value for name, value in row.items() if isinstance(value, int | float) and math.isfinite(value)}
+        for row in _in_order(folder / METRICS)
+    ]
 
 
 def _samples(folder: Path) -> list[dict[str, Any]]:
-    rows = (row for row in StepLog(folder / SAMPLES).rows() if {"prompt", "text"} <= row.keys())
-    return _by_step(_numbers(row) | {"prompt": str(row["prompt"]), "text": str(row["text"])} for row in rows)
+    rows = _in_order(folder / SAMPLES)
+    return [row for row in rows if isinstance(row.get("prompt"), str) and isinstance(row.get("text"), str)]
 
 
-def _by_step(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted((row | {"step": int(row["step"])} for row in rows if "step" in row), key=lambda row: row["step"])
-
-
-def _numbers(row: dict[str, Any]) -> dict[str, float]:
-    """A file that has been through another tool may hold numbers as text, and null, NaN or "" for a missing one."""
-    numbers = {}
-    for name, value in row.items():
-        with suppress(TypeError, ValueError):
-            if math.isfinite(number := float(value)):
-                numbers[name] = number
-    return numbers
+def _in_order(file: Path) -> list[dict[str, Any]]:
+    return sorted(StepLog(file).rows(), key=lambda row: row["step"])
 
 
 def _not_a_run(folder: Path) -> str:
