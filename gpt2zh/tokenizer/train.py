@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gpt2zh.corpus.read import ReadSettings, find_files
 from gpt2zh.errors import UserError
 from gpt2zh.stage import Stage, describe_inputs
-from gpt2zh.terminal import say
+from gpt2zh.terminal import say, seconds_between_lines
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.bytebpe import train_bytebpe
 from gpt2zh.tokenizer.sample import Sample, common_characters, sample_files
@@ -38,7 +38,6 @@ TRAINERS = {
 }
 _USUAL_SIZES = (512, 1024, 2048, 4096, 8192, 16384, 32000)
 _LARGEST_SIZE = 1_000_000
-_SECONDS_BETWEEN_LINES = 5
 
 
 def train_tokenizer(
@@ -107,7 +106,7 @@ def _train_in_thread(kind: str, sample: Sample, vocab_size: int | None) -> Token
     started = time.monotonic()
     doing = f"learning from {sum(map(len, sample.texts)):,} of {sample.characters:,} characters"
     try:
-        while not wait([result], _SECONDS_BETWEEN_LINES).done:
+        while not wait([result], seconds_between_lines(time.monotonic() - started)).done:
             say(f"{doing}  {timedelta(seconds=round(time.monotonic() - started))} so far")
     except KeyboardInterrupt:
         # A trainer that still asks Python for text would abort the process as it exits.

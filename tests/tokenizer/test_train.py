@@ -134,7 +134,7 @@ def test_another_kind_or_sample_trains_again(corpus, tmp_path):
 def test_slow_training_says_that_it_goes_on(corpus, tmp_path, monkeypatch, capsys):
     real = TRAINERS["char"]
     monkeypatch.setitem(TRAINERS, "char", real._replace(train=lambda *given: time.sleep(0.1) or real.train(*given)))
-    monkeypatch.setattr(train, "_SECONDS_BETWEEN_LINES", 0.02)
+    monkeypatch.setattr(train, "seconds_between_lines", lambda _: 0.02)
     train_tokenizer(corpus, tmp_path / "out", kind="char")
     assert re.search(r"learning from [\d,]+ of [\d,]+ characters  0:00:\d\d so far", capsys.readouterr().err)
 
