@@ -1,8 +1,11 @@
 """The command line: arguments and printing. Commands import late, so that help is instant."""
 
+import inspect
 import io
+import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import typer
@@ -26,34 +29,47 @@ from gpt2zh.cli import (
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
 
+# A paragraph that starts with \b is not wrapped, so an example stays one line that can be pasted.
+_EXAMPLE = "\n\n\b\nExample: "
+
 app = typer.Typer(
-    help="Pretrain Chinese GPT models, from raw text to one model file.",
+    help=f"Pretrain Chinese GPT models, from raw text to one model file.{_EXAMPLE}gpt2zh run my_texts/ --out runs/mine",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-tokenizer_app = typer.Typer(help="Train, compare or export tokenizers.", no_args_is_help=True)
-for subcommand in (tokenizer.train, tokenizer.compare, tokenizer.export):
-    tokenizer_app.command()(subcommand)
+tokenizer_app = typer.Typer(
+    help=f"Train, compare or export tokenizers.{_EXAMPLE}gpt2zh tokenizer train work/corpus --out work/tokenizer",
+    no_args_is_help=True,
+)
 app.add_typer(tokenizer_app, name="tokenizer")
-for command in (
-    demo.demo,
-    run.run,
-    preview.preview,
-    clean.clean,
-    pack.pack,
-    train.train,
-    report.report,
-    convert.convert,
-    generate.generate,
-    export.export,
-    plan.plan,
-    doctor.doctor,
-):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
+
+
+def _add(group: typer.Typer, function: Callable[..., None], name: str | None = None) -> None:
+    text = inspect.getdoc(function) or ""
+    # Given outright, the first sentence is wrapped in the list of commands, not cut short.
+    summary = re.split(r"(?<=\.)\s", text)[0]
+    group.command(name, help=text.replace("\n\nExample: ", _EXAMPLE), short_help=summary)(function)
+
+
+_add(app, demo.demo)
+_add(app, run.run)
+_add(app, preview.preview)
+_add(app, clean.clean)
+_add(tokenizer_app, tokenizer.train)
+_add(tokenizer_app, tokenizer.compare)
+_add(tokenizer_app, tokenizer.export)
+_add(app, pack.pack)
+_add(app, plan.plan)
+_add(app, doctor.doctor)
+_add(app, train.train)
+_add(app, report.report)
+_add(app, convert.convert)
+_add(app, generate.generate)
+_add(app, evaluate.evaluate, "eval")
+_add(app, export.export)
 
 
 def _with_home(argument: str) -> str:
@@ -61,8 +77,18 @@ def _with_home(argument: str) -> str:
     return re.sub(r"^(--[\w-]+=)?~(?=/)", lambda match: f"{match[1] or ''}{Path.home()}", argument)
 
 
+def _restart_unless_names_can_be_chinese() -> None:
+    """In the C locale with UTF-8 mode off, Python cannot decode a Chinese argument or encode a Chinese path.
+
+    That is settled when the interpreter starts. The variable reaches the ranks and workers too.
+    """
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+
+
 def main(*command: str) -> None:
     """Run the command line, with `command` before the process's own arguments."""
+    _restart_unless_names_can_be_chinese()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
