@@ -68,8 +68,11 @@ class Ranks:
 
     def set_timeout(self, minutes: float) -> None:
         """How long any rank waits for the others, in every group made so far, DeepSpeed's too."""
-        for group in dist.distributed_c10d._world.pg_map:
-            dist.distributed_c10d._set_pg_timeout(timedelta(minutes=minutes), group)
+        c10d = dist.distributed_c10d
+        # It is public from torch 2.14 on, which warns of the old name.
+        set_timeout = getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout
+        for group in c10d._world.pg_map:
+            set_timeout(timedelta(minutes=minutes), group)
 
     def gather(self, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size
