@@ -14,6 +14,7 @@ from gpt2zh.data.order import NO_TARGET, validation_rows
 from gpt2zh.inference.generate import Continuation, generate
 from gpt2zh.inference.sampling import Sampling
 from gpt2zh.inference.vocabulary import Vocabulary
+from gpt2zh.model.attention import without_cudnn_attention
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine import Engine
 from gpt2zh.train.ranks import Ranks
@@ -79,7 +80,7 @@ class Evaluator:
         sampling = Sampling(settings.sample_tokens, seed=self._config.seed)
         prompts, vocabulary = settings.prompts if settings.sample_tokens else [], Vocabulary(self._tokenizer)
         rows = [Continuation(prompt, vocabulary, sampling) for prompt in prompts]
-        with self._looking():
+        with self._looking(), without_cudnn_attention():
             for _ in generate(self._next_logits, rows, block_size):
                 pass
         return {row.prompt: row.prompt + row.text for row in rows}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpt2zh.model.attention import PLAIN_UP_TO
 from gpt2zh.model.config import ModelConfig
-from gpt2zh.model.gpt import VOCAB_MULTIPLE
+from gpt2zh.model.gpt import padded_vocab_size
 from gpt2zh.model.loss import slice_tokens
 from gpt2zh.train.config import Config
 from gpt2zh.train.engine_config import engine_config
@@ -51,7 +51,7 @@ class Memory(NamedTuple):
 
 def count_parameters(model: ModelConfig, vocab_size: int) -> int:
     """With the vocabulary's padding, as they are held and saved."""
-    width, table = model.n_embd, _padded(vocab_size) * model.n_embd
+    width, table = model.n_embd, padded_vocab_size(vocab_size) * model.n_embd
     matrices = sum(math.prod(shape) for shape in _block_matrices(model))
     # Beside its matrices a block has four norms, or in GPT-2 two norms with biases (4 widths) and six biases (9).
     if model.modern:
@@ -107,7 +107,7 @@ def estimate(config: Config, vocab_size: int, world_size: int, device: Device) -
     model, train = config.model, config.train
     # `size` is the bytes of a number in the training precision, and `share` a rank's part of the parameters.
     stage, size = train.zero_stage, DTYPES[train.precision].itemsize
-    count, table = count_parameters(model, vocab_size), _padded(vocab_size) * model.n_embd
+    count, table = count_parameters(model, vocab_size), padded_vocab_size(vocab_size) * model.n_embd
     share = count / world_size if stage else count
     tokens = int(train.micro_batch_size) * model.block_size
 
@@ -128,7 +128,7 @@ def estimate(config: Config, vocab_size: int, world_size: int, device: Device) -
         activations = model.n_layer * kept
     # The final norm's input and output, and the gradient that the loss leaves for it.
     at_head = 2 * stream + tokens * model.n_embd * _norm_bytes(config, device, compiled=False)
-    logits = slice_tokens(tokens, "cuda" if device.on_gpu else "cpu") * _padded(vocab_size)
+    logits = slice_tokens(tokens, "cuda" if device.on_gpu else "cpu") * padded_vocab_size(vocab_size)
     # Uncompiled, as in validation too, the loss holds four fp32 tensors of the logits' shape.
     plain_loss = logits * (size + 16)
     loss = logits * 2 * size if train.compile else plain_loss
@@ -244,10 +244,6 @@ def _muon_bytes(config: Config, world_size: int) -> float:
 def _block_matrices(model: ModelConfig) -> list[tuple[int, int]]:
     width, keys, mlp = model.n_embd, model.kv_heads * model.head_size, model.mlp_size
     return [(width, width), (keys, width)] * 2 + [(mlp, width)] * (2 if model.modern else 1) + [(width, mlp)]
-
-
-def _padded(vocab_size: int) -> int:
-    return -(-vocab_size // VOCAB_MULTIPLE) * VOCAB_MULTIPLE
 
 
 def _changed(config: Config, **train: Any) -> Config:
