@@ -1,0 +1,65 @@
+out_dir: gpt2
+seed: 0
+data:
+  path: gpt2/data
+model:
+  arch: gpt2
+  n_layer: 1
+  n_head: 2
+  n_kv_head: null
+  n_embd: 8
+  block_size: 16
+  position_scale: 1.0
+  dropout: 0.0
+train:
+  steps: 60
+  epochs: null
+  global_batch_size: 4
+  micro_batch_size: 2
+  precision: fp16
+  zero_stage: 2
+  offload_optimizer: false
+  activation_checkpointing: false
+  compile: false
+  init_from: null
+  max_minutes: null
+  timeout_minutes: 10
+optim:
+  name: adamw
+  lr: 0.03
+  embedding_lr: 0.03
+  head_lr: 0.03
+  norm_lr: 0.03
+  momentum: 0.9
+  weight_decay: 0.1
+  grad_clip: 1.0
+  schedule: cosine
+  warmup_steps: 3
+  decay_share: 0.5
+  final_lr_share: 0.5
+checkpoint:
+  every: 1000
+  every_minutes: 30
+  keep_last: 1
+  keep_best: false
+  keep_every: 0
+eval:
+  every: 30
+  max_tokens: 262144
+  prompts:
+  - 春天
+  - 从前
+  - 今天
+  sample_tokens: 8
+guard:
+  spike: 1.0
+  patience: 20
+  max_rollbacks: 3
+log:
+  every: 10
+  tensorboard: false
+wandb:
+  mode: disabled
+  project: null
+  name: null
+deepspeed: {}
