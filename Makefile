@@ -23,7 +23,7 @@ demo: $(INSTALLED)
 	$(BIN)/gpt2zh demo
 
 test: $(DEV_INSTALLED)
-	$(BIN)/python -m pytest -m 'not drill'
+	$(BIN)/python -m pytest -m 'not drill' --numprocesses 2 --dist worksteal
 
 drills: $(DEV_INSTALLED)
 	$(BIN)/python -m pytest -m drill

@@ -5,11 +5,13 @@ The fault drill and the tests start hundreds of jobs, and importing torch takes 
 
 import multiprocessing
 import os
+import secrets
 import socket
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing import forkserver
 from pathlib import Path
 from unittest import mock
@@ -22,9 +24,12 @@ _ONE_CPU_THREAD = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "OMP_NUM
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that the system hands out, so that a job beside this one is not given it in the meantime."""
+    while True:
+        port = 10_000 + secrets.randbelow(19_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class ForkedJob:

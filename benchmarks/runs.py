@@ -151,12 +151,12 @@ def job_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def plain_bpe(texts: Iterable[str], vocab_size: int) -> SentencePieceTokenizer:
-    """Lossless SentencePiece BPE on whole lines, with the library's defaults for all else."""
+def plain_bpe(texts: Iterable[str], vocab_size: int, **options: Any) -> SentencePieceTokenizer:
+    """SentencePiece BPE on whole lines, with the library's defaults for all that `options` leave open."""
     lines = (line[at : at + 1000] for text in texts for line in text.split("\n") for at in range(0, len(line), 1000))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=lines, model_writer=model, model_type="bpe", vocab_size=vocab_size, minloglevel=2, **LOSSLESS
+        sentence_iterator=lines, model_writer=model, model_type="bpe", vocab_size=vocab_size, minloglevel=2, **options
     )
     return SentencePieceTokenizer(model.getvalue())
 
@@ -174,7 +174,7 @@ def packed_corpus(options: argparse.Namespace, vocab_size: int = 8192) -> Path:
         # A loss a token depends on the tokenizer, so the bench has one that does not follow the product's default.
         folder = work / f"tokenizer-{vocab_size}"
         if not folder.exists():
-            save_tokenizer(plain_bpe(read_texts(find_files(corpus), "read"), vocab_size), folder)
+            save_tokenizer(plain_bpe(read_texts(find_files(corpus), "read"), vocab_size, **LOSSLESS), folder)
         tokenizer = load_tokenizer(folder)
     else:
         # The sample is too small for a real vocabulary.

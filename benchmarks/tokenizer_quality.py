@@ -22,7 +22,7 @@ from gpt2zh.data.pack import pack
 from gpt2zh.terminal import table
 from gpt2zh.tokenizer.base import Tokenizer
 from gpt2zh.tokenizer.sample import sample_files
-from gpt2zh.tokenizer.sentencepiece import COVERAGE, train_sentencepiece
+from gpt2zh.tokenizer.sentencepiece import COVERAGE, LOSSLESS, train_sentencepiece
 from gpt2zh.tokenizer.train import TRAINERS
 
 PRESET = "fast-tiny"
@@ -33,7 +33,7 @@ HELD_OUT_ONE_IN = 100
 CANDIDATES: dict[str, Callable[[list[str]], Tokenizer]] = {
     "sentencepiece": lambda texts: TRAINERS["sentencepiece"].train(texts, 8192),
     "all-common-hanzi": lambda texts: train_sentencepiece(texts, 8192, coverage=COVERAGE),
-    "one-script": lambda texts: plain_bpe(texts, 8192),
+    "one-script": lambda texts: plain_bpe(texts, 8192, **LOSSLESS),
     "unigram": lambda texts: TRAINERS["unigram"].train(texts, 8192),
     "bytebpe": lambda texts: TRAINERS["bytebpe"].train(texts, 8192),
     "char": lambda texts: TRAINERS["char"].train(texts, 8192),

@@ -19,7 +19,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.tokenizer_quality import plain_bpe
+from benchmarks.runs import plain_bpe
 from gpt2zh.corpus.read import find_files
 from gpt2zh.terminal import table
 from gpt2zh.tokenizer.base import Tokenizer

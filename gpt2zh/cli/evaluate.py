@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gpt2zh.cli.generate import Model, Precision
-from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, given
+from gpt2zh.cli.reading import DocumentPer, Encoding, Fields, Layout, read_settings
 from gpt2zh.terminal import json_line, printable, table
 
 _STRETCHES_SHOWN = 5
@@ -39,11 +39,9 @@ def evaluate(
 
     Example: gpt2zh eval runs/mine held_out/ --pairs pairs.jsonl --memorisation runs/mine
     """
-    from gpt2zh.corpus.read import ReadSettings
-    from gpt2zh.settings import build
     from gpt2zh.workflows import evaluate as workflow
 
-    reading = build(ReadSettings, given(fields, encoding, layout, document_per))
+    reading = read_settings(fields, encoding, layout, document_per)
     checks = workflow.Checks(corpus or [], validation, reading, stride, limit, pairs, memorisation, prompts, samples)
     results = workflow.evaluate(model, checks, precision)
     if as_json:
