@@ -98,6 +98,8 @@ def read_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     values = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
+        if key.startswith("-"):
+            raise UserError(f"There is no option {key}. A setting is KEY=VALUE without dashes, such as optim.lr=3e-4.")
         if not equals:
             raise UserError(f"`{argument}` is not KEY=VALUE. Write a setting like optim.lr=3e-4, without spaces.")
         values[key] = None if value == "null" else value

@@ -7,8 +7,10 @@ from typer.testing import CliRunner
 
 from gpt2zh.cli import app
 from gpt2zh.corpus.settings import load_settings
+from gpt2zh.errors import UserError
 from gpt2zh.settings import read_overrides
 from gpt2zh.train.config import make_config, read_config
+from gpt2zh.version import VERSION
 from tests.released.interface import commands
 from tests.support.runs import ROOT, command
 
@@ -23,6 +25,18 @@ def test_help_loads_no_heavy_library():
 )
 def test_each_script_is_its_command(script):
     assert "Example: " in command("python", script, "--help").stdout
+
+
+def test_the_version_is_printed():
+    done = CliRunner().invoke(app, ["--version"])
+    assert (done.exit_code, done.stdout) == (0, f"gpt2zh {VERSION}\n")
+
+
+def test_train_leaves_an_unknown_option_to_the_ranks_who_report_it_once():
+    _, parameters = parse("gpt2zh train --local_rank=1 --config demo --learning_rate 3e-4")
+    assert parameters["config"] == "demo"
+    with pytest.raises(UserError, match="no option --learning_rate"):
+        read_overrides(parameters["overrides"])
 
 
 def parse(line):

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,7 @@ from gpt2zh.cli import (
 )
 from gpt2zh.errors import UserError, explain
 from gpt2zh.terminal import say
+from gpt2zh.version import VERSION
 
 # A paragraph that starts with \b is not wrapped, so an example stays one line that can be pasted.
 _EXAMPLE = "\n\n\b\nExample: "
@@ -47,11 +49,27 @@ tokenizer_app = typer.Typer(
 app.add_typer(tokenizer_app, name="tokenizer")
 
 
-def _add(group: typer.Typer, function: Callable[..., None], name: str | None = None) -> None:
+def _add(group: typer.Typer, function: Callable[..., None], name: str | None = None, **context: bool) -> None:
     text = inspect.getdoc(function) or ""
     # Given outright, the first sentence is wrapped in the list of commands, not cut short.
     summary = re.split(r"(?<=\.)\s", text)[0]
-    group.command(name, help=text.replace("\n\nExample: ", _EXAMPLE), short_help=summary)(function)
+    text = text.replace("\n\nExample: ", _EXAMPLE)
+    group.command(name, help=text, short_help=summary, context_settings=context)(function)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gpt2zh {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 _add(app, demo.demo)
@@ -64,7 +82,8 @@ _add(tokenizer_app, tokenizer.export)
 _add(app, pack.pack)
 _add(app, plan.plan)
 _add(app, doctor.doctor)
-_add(app, train.train)
+# The parser would complain of an unknown option on every rank. Passed on with the settings, it is reported once.
+_add(app, train.train, ignore_unknown_options=True)
 _add(app, report.report)
 _add(app, convert.convert)
 _add(app, generate.generate)

@@ -9,6 +9,7 @@ import resource
 import shutil
 import sys
 import sysconfig
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -146,6 +147,12 @@ def missing_for_compile() -> str | None:
         return "triton"
     if on_gpu and torch.cuda.get_device_capability() < (7, 5):
         return "a newer GPU"
+    if not on_gpu:
+        # torch puts these on the C++ compiler's command line without quoting them.
+        cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or tempfile.gettempdir()
+        for folder in (os.path.dirname(torch.__file__), sysconfig.get_config_var("LIBDIR") or "", cache):
+            if re.search(r"""[ '"]""", folder):
+                return f"a path without spaces or quotes in place of {folder}"
     return None
 
 

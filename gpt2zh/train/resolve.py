@@ -59,7 +59,7 @@ def resolve(
         flops = flops_per_token(config.model, vocab_size) * block_size * batch * train.steps
         train.compile = _should_compile(config, flops / world_size, device)
     elif train.compile and (missing := device.missing_for_compile):
-        raise UserError(f"train.compile=true needs {missing}, which is missing. Install it, or set it to false.")
+        raise UserError(f"train.compile=true needs {missing}. Provide that, or set it to false.")
     if train.micro_batch_size == "auto":
         # Where none seems to fit, the smallest is tried: it is only an estimate.
         fitting = [size for size in sizes if memory.fits(size, config, vocab_size, world_size, device)]

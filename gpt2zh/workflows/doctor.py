@@ -137,7 +137,7 @@ def _check_devices(host: Host, devices: dict[str, Any]) -> None:
         fix = "Install a torch that was built for this device."
         host.note("FAIL", "precisions", f"A matrix product in {devices['auto']} fails. {fix}")
     if missing := devices["missing_for_compile"]:
-        host.note("warn", "compiler", f"torch.compile needs {missing}. Add that, or set train.compile=false.")
+        host.note("warn", "compiler", f"torch.compile needs {missing}. Until then, runs are not compiled.")
     else:
         host.note("ok", "compiler", "torch.compile has what it needs")
 

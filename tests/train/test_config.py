@@ -62,6 +62,7 @@ def test_a_bad_file_is_explained(tmp_path, content, advice):
         ("trian.steps=2", "`train.steps`"),
         ("model.vocab_size=2", "comes from the tokenizer"),
         ("optim.lr", "not KEY=VALUE"),
+        ("--optim.lr=1", "no option --optim.lr. A setting is KEY=VALUE without dashes"),
         ("optim.lr=nan", "optim.lr=nan is not valid"),
         ("train.steps=0", "greater than or equal to 1"),
         ("train.steps=1.5", "valid integer"),
@@ -143,6 +144,18 @@ def test_only_a_long_run_with_a_compiler_is_compiled(packed, monkeypatch):
     assert not compiled("train.steps=800")
     with pytest.raises(UserError, match="needs no-such-compiler"):
         compiled("train.compile=true")
+
+
+@pytest.mark.parametrize("spaced", ["torch", "cache"])
+def test_a_cpu_run_is_not_compiled_where_the_compiler_would_get_a_path_with_a_space(monkeypatch, spaced):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(
+        torch, "__file__", "/我的 项目/torch/__init__.py" if spaced == "torch" else "/torch/__init__.py"
+    )
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "/我的 项目/cache" if spaced == "cache" else "/cache")
+    assert resolve(config_of(), LARGE_CORPUS, 1).train.compile is False
+    with pytest.raises(UserError, match=f"without spaces or quotes in place of /我的 项目/{spaced}"):
+        resolve(config_of("train.compile=true"), LARGE_CORPUS, 1)
 
 
 @pytest.mark.parametrize(("heads", "compiled"), [(5, True), (20, False)])
