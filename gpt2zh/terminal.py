@@ -65,7 +65,8 @@ class Progress:
                 progress.TextColumn(label, markup=False),
                 progress.BarColumn(),
                 progress.TextColumn("{task.description}", markup=False),
-                console=console.Console(stderr=True),
+                # Messages pass through it while the bar is shown. Its wrapping would take a Chinese text for one word.
+                console=console.Console(stderr=True, soft_wrap=True),
                 auto_refresh=False,
                 redirect_stdout=False,
             )
