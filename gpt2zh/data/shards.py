@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpt2zh.data.nanogpt import TRAIN_FILE, open_nanogpt
 from gpt2zh.data.stream import TokenStream, id_dtype
 from gpt2zh.errors import UserError
-from gpt2zh.stage import read_manifest
+from gpt2zh.stage import kind_of, read_manifest
 from gpt2zh.tokenizer.store import SUBFOLDER, load_tokenizer
 
 
@@ -57,6 +57,8 @@ class PackedData:
             return
         if folder.is_file() and folder.suffix == ".bin":
             raise UserError(f"{folder} is a file. Give the folder that holds it: {folder.parent}")
+        if kind_of(folder) != "shards" and (inside := _packed_inside(folder)):
+            raise UserError(f"{folder} holds no shards itself. Give the packed folder inside it: {inside}")
         manifest = read_manifest(folder, "shards")
         self.tokenizer = load_tokenizer(folder / SUBFOLDER)
         if self.tokenizer.fingerprint != manifest["settings"]["tokenizer"]:
@@ -69,6 +71,11 @@ class PackedData:
         self.val = _checked_stream(folder, val["shards"], self.tokenizer.vocab_size)
         # Equal for equal ids, wherever the folder lies and however it is cut into shards.
         self.fingerprint = train["checksum"] + val["checksum"]
+
+
+def _packed_inside(folder: Path) -> Path | None:
+    """Such as the one that `gpt2zh run` keeps in its run."""
+    return next((inside for inside in sorted(folder.glob("*/")) if kind_of(inside) == "shards"), None)
 
 
 def _checked_stream(folder: Path, listed: list[dict[str, Any]], vocab_size: int) -> TokenStream:

@@ -78,6 +78,8 @@ def test_folders_of_one_name_are_told_apart(work, tmp_path):
         ("no:where", "no:where does not exist"),
         ("web,./web", "the same data twice"),
         ("[]", "names no folder"),
+        (".", "Give the packed folder inside it: a,b:2"),
+        ("web/tokenizer", "not made by `gpt2zh pack`"),
     ],
 )
 def test_a_mistake_is_named(path, advice):
