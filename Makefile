@@ -10,7 +10,8 @@ DEV_INSTALLED = $(INSTALLED:%=%-dev)
 install: $(INSTALLED)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpt2zh needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpt2zh needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo 'Installing into $(VENV). This can take many minutes, since torch with CUDA is a download of several GB.'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
