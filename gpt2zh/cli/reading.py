@@ -75,6 +75,9 @@ def read_settings(fields: Fields, encoding: Encoding, layout: Layout, document_p
 
 def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
     """The inputs, and the KEY=VALUE words."""
+    # A Chinese input method types the wide sign.
+    if any(re.match(r"=|[a-z_.]+＝", word) and not os.path.exists(word) for word in map(str, arguments)):
+        raise UserError("A setting is KEY=VALUE, with an ASCII = and no spaces around it.")
     overrides = [word for word in map(str, arguments) if re.match(r"[\w.-]+=", word) and not os.path.exists(word)]
     if not (inputs := [word for word in arguments if word not in overrides]):
         raise UserError("Only KEY=VALUE settings were given. Name the files or folders to read too.")

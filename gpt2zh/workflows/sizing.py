@@ -65,7 +65,9 @@ def choose_pretraining(tokens: int, vocab_size: int, overrides: dict[str, Any], 
         training_tokens = min(training_tokens, affordable / flops)
         duration = f" Training should take about {math.ceil(training_tokens * flops / rate / 60)} minute(s)."
     steps = math.ceil(training_tokens / (config.train.global_batch_size * config.model.block_size))
-    say(f"Chose the {preset} preset for {tokens:,} tokens on {'GPU' if on_gpu else 'CPU'}.{duration}")
+    # By its name alone, it would seem that the demo is run in place of the user's text.
+    smallest = ", the smallest," if preset == "demo" else ""
+    say(f"Chose the {preset} preset{smallest} for {tokens:,} tokens on {'GPU' if on_gpu else 'CPU'}.{duration}")
     return settings | {"train.steps": steps, "train.epochs": None}
 
 

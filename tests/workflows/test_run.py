@@ -90,6 +90,8 @@ def test_stages_made_by_hand_are_not_replaced(tmp_path, sample_corpus, packed):
     [
         ("optim.rl=1", "`optim.lr`"),
         ("missing.txt", "missing.txt"),
+        ("train.steps = 100", "no spaces around it"),
+        ("train.steps＝100", "with an ASCII ="),
         ("out_dir=elsewhere", "from --out"),
         ("filter.min_chinese=0", "as clean.filter.min_chinese"),
         ("train.init_from=./none", "none"),
