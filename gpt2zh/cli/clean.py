@@ -23,7 +23,7 @@ def clean(
 ) -> None:
     """Repair raw text, mask personal data, and drop junk and duplicates. If interrupted, run it again to continue.
 
-    Example: gpt2zh clean books/ news.jsonl.gz --out work/clean convert=simplified filter.min_characters=50
+    Example: gpt2zh clean books/ news.jsonl.gz --out work/corpus convert=simplified filter.min_characters=50
     """
     from gpt2zh.corpus.clean import clean as clean_corpus
     from gpt2zh.corpus.report import REPORT, summary

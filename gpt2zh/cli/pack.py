@@ -42,7 +42,7 @@ def pack(
 ) -> None:
     """Encode a corpus into the token shards that training reads. If interrupted, run it again to continue.
 
-    Example: gpt2zh pack work/clean --tokenizer work/tokenizer --out work/data
+    Example: gpt2zh pack work/corpus --tokenizer work/tokenizer --out work/data
     """
     from gpt2zh.data.nanogpt import tokenizer_to_pack_with
     from gpt2zh.data.pack import pack as pack_corpus

@@ -52,7 +52,7 @@ def train(
 ) -> None:
     """Train a tokenizer on your text.
 
-    Example: gpt2zh tokenizer train work/clean --out work/tokenizer
+    Example: gpt2zh tokenizer train work/corpus --out work/tokenizer
     """
     from gpt2zh.tokenizer.train import train_tokenizer
 
@@ -74,7 +74,7 @@ def compare(
 ) -> None:
     """Show what each tokenizer makes of your text: characters per token, what it loses, and how it cuts a sentence.
 
-    Example: gpt2zh tokenizer compare work/tokenizer google-bert/bert-base-chinese --text work/clean
+    Example: gpt2zh tokenizer compare work/tokenizer google-bert/bert-base-chinese --text work/corpus
     """
     from gpt2zh.tokenizer.compare import compare as compare_tokenizers
     from gpt2zh.tokenizer.compare import describe
@@ -93,7 +93,7 @@ def export(
 ) -> None:
     """Write a tokenizer for other libraries: as tokenizer.json, and as vocab.json with merges.txt or as vocab.txt.
 
-    Example: gpt2zh tokenizer export work/tokenizer --out work/tokenizer-hf --text work/clean
+    Example: gpt2zh tokenizer export work/tokenizer --out work/tokenizer-hf --text work/corpus
     """
     from gpt2zh.tokenizer.export import export_tokenizer
     from gpt2zh.tokenizer.store import load_tokenizer

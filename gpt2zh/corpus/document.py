@@ -23,7 +23,7 @@ class ReadSettings(Settings):
     layout: Literal["auto", "text", "markdown", "html", "json", "csv", "tsv", "doc"] = "auto"
     """The layout of every file but Parquet. `doc` is `<doc>` blocks. The flag is `--layout`."""
     document_per: Literal["auto", "file", "line", "block", "chapter"] = "auto"
-    """What makes one document of plain text or Markdown. Blank lines part blocks. The flag is `--document-per`."""
+    """What makes one document of plain text or Markdown. Blank lines end a block. The flag is `--document-per`."""
 
 
 class Document(NamedTuple):
