@@ -28,3 +28,5 @@ def convert(
         saved = from_checkpoints(checkpoints)
     saved.cast(dtype)
     write_model_file(saved, out)
+    if out.suffix != ".safetensors":
+        say(f"warning: {out} is a safetensors file. End its name with .safetensors, by which programs know one.")

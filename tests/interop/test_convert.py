@@ -184,6 +184,12 @@ def test_half_precision_is_stored_so_and_read_as_fp32(run, converted, tmp_path, 
     assert load_file(tmp_path / "out.safetensors")["tokens.weight"].dtype == model_file.DTYPES[dtype]
 
 
+@pytest.mark.parametrize(("name", "warned"), [("model.pt", True), ("model.safetensors", False)])
+def test_a_name_that_promises_another_format_gets_a_warning(run, tmp_path, capsys, name, warned):
+    convert([run.out], tmp_path / name)
+    assert ("is a safetensors file" in capsys.readouterr().err) == warned
+
+
 def test_a_weight_too_large_for_fp16_is_refused(run):
     saved = open_model(run.out)
     saved.weights["final_norm.bias"][3] = -1e5
